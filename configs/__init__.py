@@ -1,0 +1,1 @@
+"""The presets, shipped in the wheel as the package `fdjax_configs`."""

@@ -1,0 +1,42 @@
+# FoMo-FD (arXiv 2607.27511) as published: the yardstick. Training it takes a GPU.
+preset: paper
+data:
+  substeps: 1
+trunk:
+  weights: facebook/dinov2-with-registers-base
+  image_size: 224
+  blocks: [3, 6, 9, 12]
+vae:
+  channels: 8
+  width: 384
+  depth: 18
+  kernel: 7
+  sample_gb: 32
+vae_train: &published
+  steps: 40000
+  batch: 32
+  learning_rate: 1.0e-4
+  final_learning_rate: 1.0e-6
+  warmup: 0
+  weight_decay: 1.0e-5
+  checkpoint_every: 2000
+model:
+  layout: published
+  width: 504
+  depth: 10
+  heads: 8
+  mlp: 2048
+  dropout: 0.1
+  action_depth: 2
+  next_frame_weight: 0.5
+  residual: false
+train:
+  <<: *published
+  steps: 100000
+  batch: 8
+score:
+  solver: kutta38
+  steps: 1
+  readout: published
+compute:
+  batch: 8

@@ -1,0 +1,103 @@
+"""Settings from a preset, a YAML file and overrides, in that order."""
+
+import difflib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import ValidationError
+
+from fdjax.config.settings import Preset, Settings
+from fdjax.errors import UserError
+from fdjax.files import read_text
+
+Overrides = Mapping[str, object]
+"""Values by dotted name, such as `{"model.width": 128}`."""
+
+_MAX_FILE_BYTES = 1_000_000
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, which would drop a whole section without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_settings(config: str | Path, overrides: Overrides | None = None, base: Preset = "small") -> Settings:
+    """Resolve a preset's name or a YAML file. A file starts from its own `preset`, or else from `base`."""
+    own = {"preset": config} if config in get_args(Preset) else _read_file(Path(config))
+    changes = {"preset": base, **own, **_normalised(overrides or {})}
+    preset = override(Settings(), {"preset": changes["preset"]}).preset
+    text = resources.files("fdjax_configs").joinpath(f"{preset}.yaml").read_text(encoding="utf-8")
+    return override(Settings(), {**flatten(yaml.safe_load(text)), **changes})
+
+
+def override(settings: Settings, overrides: Overrides) -> Settings:
+    known = flatten(settings.model_dump())
+    values = settings.model_dump()
+    for name, value in _normalised(overrides).items():
+        if name not in known:
+            near = [key for key in known if name in key.split(".")] or difflib.get_close_matches(name, known)
+            hint = f"Did you mean {' or '.join(near[:3])}?" if near else "`fdjax settings` lists them all."
+            raise UserError(f"There is no setting {name!r}. {hint}")
+        if isinstance(value, bool) and not isinstance(known[name], bool):
+            raise UserError(f"Bad setting: {name} is not a switch, but is set to {value}. Give it a value.")
+        section, _, field = name.rpartition(".")
+        (values[section] if section else values)[field] = value
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise UserError(f"Bad setting: {describe(error)}.") from None
+
+
+def flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
+    """Sections of settings as dotted names."""
+    flat = {}
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            flat.update({f"{name}.{field}": item for field, item in value.items()})
+        else:
+            flat[str(name)] = value
+    return flat
+
+
+def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> str:
+    """Name what differs between two trees of settings; empty if nothing does."""
+    old, new = flatten(stored), flatten(given)
+    return "; ".join(f"{name} is {old.get(name)}, not {new[name]}" for name in new if old.get(name) != new[name])
+
+
+def describe(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors():
+        where = ".".join(map(str, problem["loc"]))
+        given = f" is {problem['input']!r}" if isinstance(problem["input"], str | int | float | None) else ""
+        problems.append(f"{where}{given}: {problem['msg'].removeprefix('Value error, ')}".lstrip(": "))
+    return "; ".join(problems[:5])
+
+
+def _normalised(overrides: Overrides) -> dict[str, object]:
+    return {name.replace("-", "_"): value for name, value in overrides.items()}
+
+
+def _read_file(path: Path) -> dict[str, object]:
+    if not path.is_file():
+        raise UserError(f"{path} is neither a file nor a preset. Use {', '.join(get_args(Preset))} or a YAML file.")
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise UserError(f"{path} is over 1 MB, the limit for a settings file. Check the path.")
+    try:
+        tree = yaml.load(read_text(path), _Loader) or {}
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(tree, dict):
+        raise UserError(f"{path} must hold settings by name, such as `train: {{steps: 1000}}`.")
+    # A section whose lines are all commented out reads as null.
+    return _normalised(flatten({name: {} if value is None else value for name, value in tree.items()}))

@@ -1,0 +1,175 @@
+"""Every setting, with the `small` preset's value as its default."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+Preset = Literal["small", "base", "paper"]
+Precision = Literal["float32", "bfloat16"]
+Solver = Literal["euler", "midpoint", "heun", "kutta38"]
+
+
+def _listed(value: object) -> object:
+    """`wrist,top` and a single value stand for lists."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.strip("[]").split(",") if part.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class DataSettings(Section):
+    cameras: Names = ()
+    """Cameras to watch. Empty: the one wrist camera, or the only camera."""
+    features: Names = ()
+    """Precomputed features to watch in place of cameras and DINOv2."""
+    action_column: str = "action"
+    """The column with the commands."""
+    state_column: str = "observation.state"
+    """The column with the measured joints."""
+    action_kind: Literal["auto", "absolute", "velocity"] = "auto"
+    """What the commands are. auto: absolute if they track the state."""
+    rate: PositiveFloat = 10.0
+    """The model's rate, in Hz."""
+    substeps: PositiveInt = 3
+    """Commands per model step."""
+    held_out_share: float = Field(0.15, gt=0, lt=1)
+    """Share of the episodes kept from training, to watch the loss and to scale the score."""
+    max_held_out: PositiveInt = 64
+    """The most episodes to hold out."""
+    max_broken_share: float = Field(0.1, ge=0, le=1)
+    """Training stops if more of the episodes than this are unusable."""
+
+
+class TrunkSettings(Section):
+    weights: str = "facebook/dinov2-small"
+    """A DINOv2 hub id, or a folder with config.json and model.safetensors."""
+    image_size: int = Field(112, gt=0, multiple_of=14)
+    """Frames are resized to a square of this side."""
+    blocks: Annotated[tuple[PositiveInt, ...], BeforeValidator(_listed)] = Field((3, 6), min_length=1)
+    """Blocks, counted from 1, whose patch tokens are concatenated. Later ones are not run."""
+
+
+class VaeSettings(Section):
+    channels: PositiveInt = 8
+    """Latent channels per patch."""
+    width: PositiveInt = 96
+    """Width of the ConvNeXt blocks."""
+    depth: NonNegativeInt = 1
+    """ConvNeXt blocks in the encoder, and in the decoder."""
+    kernel: PositiveInt = 3
+    """Side of the depthwise convolution."""
+    kl_weight: NonNegativeFloat = 0.01
+    """Weight of the KL term."""
+    usage_weight: NonNegativeFloat = 0.5
+    """Weight of the term that spreads variance over the channels."""
+    sample_gb: PositiveFloat = 1.0
+    """Cap on the half-precision features that the VAE trains on."""
+
+
+class ModelSettings(Section):
+    layout: Literal["folded", "published"] = "folded"
+    """folded: the history is embedded once into the target's tokens. published: it has its own tokens."""
+    history: PositiveInt = 4
+    """Frames that the model sees."""
+    horizon: PositiveInt = 4
+    """Steps from the last of those frames to the predicted one."""
+    width: PositiveInt = 96
+    """Token width."""
+    depth: PositiveInt = 3
+    """Blocks per camera."""
+    heads: PositiveInt = 3
+    """Attention heads."""
+    mlp: PositiveInt = 256
+    """Hidden width of the MLPs."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """Dropout rate in training."""
+    action_depth: NonNegativeInt = 1
+    """Transformer layers of the action encoder."""
+    cross_attention: bool = True
+    """Whether tokens attend to the actions."""
+    modulation: bool = True
+    """Whether the pooled action joins the flow time in the global modulation."""
+    residual: bool = True
+    """Whether the flow models the change since the last frame rather than the frame."""
+    next_frame_weight: NonNegativeFloat = 0.0
+    """Weight of a second pass that predicts the next frame."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} must be a multiple of heads {self.heads}")
+        return self
+
+
+class TrainSettings(Section):
+    steps: PositiveInt = 2500
+    """Optimiser steps."""
+    batch: PositiveInt = 32
+    """Examples per step, over all devices."""
+    accumulate: PositiveInt = 1
+    """Pieces that a step's batch is run in, to save memory."""
+    learning_rate: PositiveFloat = 2e-3
+    """Peak of AdamW's cosine schedule."""
+    final_learning_rate: NonNegativeFloat = 1e-5
+    """End of the schedule."""
+    warmup: NonNegativeInt = 100
+    """Steps of linear warm-up; at most a tenth of all steps are used."""
+    weight_decay: NonNegativeFloat = 0.01
+    """AdamW's weight decay."""
+    clip: PositiveFloat = 1.0
+    """Limit on the gradient's norm."""
+    checkpoint_every: PositiveInt = 250
+    """Steps between held-out losses and checkpoints."""
+
+
+class ScoreSettings(Section):
+    solver: Solver = "kutta38"
+    """The ODE solver: 1, 2, 2 and 4 network calls a step."""
+    steps: PositiveInt = 1
+    """Solver steps."""
+    readout: Literal["channels", "published"] = "channels"
+    """channels: the largest of several scaled readings. published: the sum of squares."""
+
+
+class ComputeSettings(Section):
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the networks' arithmetic. auto: bfloat16 on an accelerator. Weights and solver stay float32."""
+    batch: PositiveInt = 16
+    """Frames or windows per device when embedding and scoring."""
+
+
+class Settings(Section):
+    preset: Preset = "small"
+    """The preset that the other settings start from."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Seeds the split, the weights and the batches."""
+    data: DataSettings = DataSettings()
+    trunk: TrunkSettings = TrunkSettings()
+    vae: VaeSettings = VaeSettings()
+    vae_train: TrainSettings = TrainSettings(steps=800, batch=16, learning_rate=3e-3)
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    score: ScoreSettings = ScoreSettings()
+    compute: ComputeSettings = ComputeSettings()
+
+    @model_validator(mode="after")
+    def _one_kind_of_view(self) -> Self:
+        if self.data.cameras and self.data.features:
+            raise ValueError("give data.cameras or data.features, not both")
+        return self
