@@ -29,7 +29,12 @@ model:
   dropout: 0.1
   action_depth: 2
   next_frame_weight: 0.5
+  joints: false
   residual: false
+augment:
+  retimed_share: 0
+  relit_copies: 0
+  noise: 0
 train:
   <<: *published
   steps: 100000

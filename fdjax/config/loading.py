@@ -72,7 +72,9 @@ def flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> str:
     """Name what differs between two trees of settings; empty if nothing does."""
     old, new = flatten(stored), flatten(given)
-    return "; ".join(f"{name} is {old.get(name)}, not {new[name]}" for name in new if old.get(name) != new[name])
+    return "; ".join(
+        f"{name} is {old.get(name)}, not {new[name]}" for name in new if old.get(name) != new[name]
+    )
 
 
 def describe(error: ValidationError) -> str:
@@ -90,7 +92,9 @@ def _normalised(overrides: Overrides) -> dict[str, object]:
 
 def _read_file(path: Path) -> dict[str, object]:
     if not path.is_file():
-        raise UserError(f"{path} is neither a file nor a preset. Use {', '.join(get_args(Preset))} or a YAML file.")
+        raise UserError(
+            f"{path} is neither a file nor a preset. Use {', '.join(get_args(Preset))} or a YAML file."
+        )
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise UserError(f"{path} is over 1 MB, the limit for a settings file. Check the path.")
     try:

@@ -105,6 +105,8 @@ class ModelSettings(Section):
     """Whether tokens attend to the actions."""
     modulation: bool = True
     """Whether the pooled action joins the flow time in the global modulation."""
+    joints: bool = True
+    """Whether the measured joints of the history accompany the actions."""
     residual: bool = True
     """Whether the flow models the change since the last frame rather than the frame."""
     next_frame_weight: NonNegativeFloat = 0.0
@@ -115,6 +117,15 @@ class ModelSettings(Section):
         if self.width % self.heads:
             raise ValueError(f"width {self.width} must be a multiple of heads {self.heads}")
         return self
+
+
+class AugmentSettings(Section):
+    retimed_share: float = Field(0.5, ge=0, le=1)
+    """Share of the training windows that are sped up, slowed down or paused, as a policy's are."""
+    relit_copies: NonNegativeInt = 1
+    """Copies of each episode that are embedded in other light and with the camera nudged."""
+    noise: NonNegativeFloat = 0.05
+    """Deviation of the noise on training latents."""
 
 
 class TrainSettings(Section):
@@ -143,14 +154,14 @@ class ScoreSettings(Section):
     """The ODE solver: 1, 2, 2 and 4 network calls a step."""
     steps: PositiveInt = 1
     """Solver steps."""
-    readout: Literal["channels", "published"] = "channels"
-    """channels: the largest of several scaled readings. published: the sum of squares."""
+    readout: Literal["channels", "published", "forward"] = "channels"
+    """Of the world model. channels: several scaled readings. published: the sum of squares. forward: a baseline."""
 
 
 class ComputeSettings(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the networks' arithmetic. auto: bfloat16 on an accelerator. Weights and solver stay float32."""
-    batch: PositiveInt = 16
+    batch: PositiveInt = 8
     """Frames or windows per device when embedding and scoring."""
 
 
@@ -159,11 +170,14 @@ class Settings(Section):
     """The preset that the other settings start from."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds the split, the weights and the batches."""
+    detector: Literal["world_model", "logpzo", "rnd", "nearest"] = "world_model"
+    """The world model, or one of the baselines."""
     data: DataSettings = DataSettings()
     trunk: TrunkSettings = TrunkSettings()
     vae: VaeSettings = VaeSettings()
     vae_train: TrainSettings = TrainSettings(steps=800, batch=16, learning_rate=3e-3)
     model: ModelSettings = ModelSettings()
+    augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()
     score: ScoreSettings = ScoreSettings()
     compute: ComputeSettings = ComputeSettings()

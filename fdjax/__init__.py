@@ -1,0 +1,1 @@
+"""Failure detection for learned robot policies."""

@@ -1,0 +1,1 @@
+"""Episodes, labels, the latent cache and training windows."""

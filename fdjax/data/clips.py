@@ -1,0 +1,102 @@
+"""An episode at the model's rate, and the windows cut from it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from fdjax.config.settings import ModelSettings
+from fdjax.data.episodes import Episode
+from fdjax.data.robot import Robot
+from fdjax.errors import EpisodeError
+from fdjax.runtime.actions import action_features, frames_at_rate, resample_commands
+
+
+class Motion(NamedTuple):
+    commands: Float[np.ndarray, "tick-1 substep action"]
+    origins: Float[np.ndarray, "tick action"]
+    states: Float[np.ndarray, "tick joint"]
+
+    def packed(self) -> Float[np.ndarray, "tick value"]:
+        """As one array, for storing."""
+        commands = self.commands.reshape(len(self.commands), -1)
+        return np.hstack([np.pad(commands, ((0, 1), (0, 0))), self.origins, self.states], dtype=np.float32)
+
+    @classmethod
+    def unpacked(cls, packed: Float[np.ndarray, "tick value"], robot: Robot) -> "Motion":
+        actions, joints = len(robot.anchors), len(robot.state_mean)
+        commands = packed[:-1, : -actions - joints].reshape(len(packed) - 1, -1, actions)
+        return cls(commands, packed[:, -actions - joints : -joints], packed[:, -joints:])
+
+
+class Clip(NamedTuple):
+    latents: tuple[Float[np.ndarray, "tick rows columns channel"], ...]
+    """One array per camera."""
+    motion: Motion
+
+
+class Window(NamedTuple):
+    """What a detector sees for one score. Holds NumPy arrays on the host and JAX arrays in a kernel."""
+
+    history: Float[Any, "*batch camera history rows columns channel"]
+    actions: Float[Any, "*batch horizon feature"]
+    following: Float[Any, "*batch camera rows columns channel"]
+    """The frame just after the history."""
+    target: Float[Any, "*batch camera rows columns channel"]
+    states: Float[Any, "*batch history+1 joint"]
+    """Standardised, at the history's frames and at the target."""
+
+
+def tick_rows(episode: Episode, model: ModelSettings) -> list[int]:
+    """The rows that the model sees."""
+    rate = episode.dataset.settings.rate
+    rows = frames_at_rate(episode.meta.length, episode.dataset.info.fps, rate).tolist()
+    needed = model.history + model.horizon
+    if len(rows) < needed:
+        raise EpisodeError(
+            f"it is too short: {len(rows)} frames at {rate:g} Hz, where one window takes {needed}"
+        )
+    return rows
+
+
+def read_motion(episode: Episode, rows: list[int], robot: Robot) -> Motion:
+    table = episode.rows()
+    edges = np.arange(episode.meta.length + 1, dtype=np.float64)
+    commands = resample_commands(
+        table.actions, edges, edges[rows], episode.dataset.settings.substeps, robot.absolute
+    )
+    return Motion(commands, robot.origins(table.states[rows]), table.states[rows])
+
+
+@dataclass(frozen=True)
+class Windowing:
+    """Window k of a clip starts at tick k and scores tick `k + lead`; none crosses the clip's end."""
+
+    model: ModelSettings
+    robot: Robot
+
+    @property
+    def lead(self) -> int:
+        return self.model.history - 1 + self.model.horizon
+
+    def count(self, clip: Clip) -> int:
+        return max(len(clip.motion.states) - self.lead, 0)
+
+    def cut(self, clip: Clip, starts: Int[np.ndarray, "*batch"]) -> Window:
+        past = starts[..., None] + np.arange(self.model.history)
+        anchor = past[..., -1]
+        target = anchor + self.model.horizon
+
+        def latents(ticks: Int[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+            return np.stack([camera[ticks] for camera in clip.latents], axis=starts.ndim, dtype=np.float32)
+
+        commands = clip.motion.commands[anchor[..., None] + np.arange(self.model.horizon)]
+        states = clip.motion.states[np.concatenate([past, target[..., None]], axis=-1)]
+        return Window(
+            history=latents(past),
+            actions=action_features(commands, clip.motion.origins[anchor], np.array(self.robot.action_scale)),
+            following=latents(anchor + 1),
+            target=latents(target),
+            states=((states - self.robot.state_mean) / self.robot.state_scale).astype(np.float32),
+        )

@@ -1,0 +1,224 @@
+"""What the training data says about the robot, and whether another dataset is from the same kind."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from fdjax.config.settings import DataSettings
+from fdjax.data.episodes import Dataset, Episode, Rows
+from fdjax.errors import EpisodeError, UserError
+from fdjax.runtime.actions import frames_at_rate
+
+_SAMPLE_EPISODES = 200
+_SAMPLE_ROWS = 500
+_TRACKING_CORRELATION = 0.7
+_VELOCITY_NAME = re.compile(r"(^|[._ ])(vel|velocity|speed|delta)($|[._ 0-9])", re.IGNORECASE)
+# Degrees, radians, fractions and encoder ticks differ by 11 times or more; another workspace by far less.
+_UNIT_FACTOR = 8.0
+_MIN_SCALE_SHARE = 0.25
+_RATE_TOLERANCE = 0.98
+_SWITCH_VALUES = 2
+
+
+@dataclass(frozen=True)
+class Robot:
+    action_names: tuple[str, ...]
+    state_names: tuple[str, ...]
+    anchors: tuple[int | None, ...]
+    """For each action, the state that it is an absolute target of; None for a velocity or a switch."""
+    switches: tuple[bool, ...]
+    """Which of the actions without an anchor are settings, such as a gripper's, rather than velocities."""
+    action_scale: tuple[float, ...]
+    """Typical size of a command within a window, relative to its anchor."""
+    state_mean: tuple[float, ...]
+    state_scale: tuple[float, ...]
+    action_size: tuple[float, ...]
+    state_size: tuple[float, ...]
+    """The sizes are the largest usual magnitudes, which betray the units."""
+
+    @property
+    def absolute(self) -> Bool[np.ndarray, "action"]:
+        return np.array([anchor is not None for anchor in self.anchors])
+
+    def origins(self, states: Float[np.ndarray, "row joint"]) -> Float[np.ndarray, "row action"]:
+        """What each command is made relative to."""
+        return _origins(self.anchors, states)
+
+    def describe_actions(self) -> str:
+        targets = int(self.absolute.sum())
+        parts = [
+            f"{targets} absolute targets (interpolated, relative to the state)" if targets else "",
+            f"{len(self.anchors) - targets} velocities or switches (averaged)"
+            if not self.absolute.all()
+            else "",
+        ]
+        return " and ".join(filter(None, parts))
+
+    def check(self, episodes: Sequence[Episode]) -> None:
+        """Refuse episodes of one dataset whose joints or units plainly differ from training."""
+        dataset = episodes[0].dataset
+        if dataset.info.fps < dataset.settings.rate * _RATE_TOLERANCE:
+            raise UserError(
+                f"{dataset.root} has {dataset.info.fps:g} fps, below the model's {dataset.settings.rate:g} Hz. "
+                f"Train with --data.rate {dataset.info.fps:g}."
+            )
+        sample = _sample(episodes)
+        if not sample:
+            return  # Each episode reports its own fault.
+        actions, states = _pooled(sample)
+        for column, names, known, values, size in (
+            ("action", dataset.action_names, self.action_names, actions, self.action_size),
+            ("state", dataset.state_names, self.state_names, states, self.state_size),
+        ):
+            if values.shape[1] != len(size) or (names and known and _joints(names) != _joints(known)):
+                raise UserError(
+                    f"The {column} of {dataset.root} has {values.shape[1]} joints ({_listing(names)}), but training "
+                    f"had {len(size)} ({_listing(known)}). Use data from the same robot, in the same order."
+                )
+        self._check_units(dataset, "state", _size(states), np.array(self.state_size), positions=True)
+        for kind, positions in ((self.absolute, True), (~self.absolute, False)):
+            self._check_units(
+                dataset, "action", _size(actions)[kind], np.array(self.action_size)[kind], positions
+            )
+
+    @staticmethod
+    def _check_units(
+        dataset: Dataset,
+        column: str,
+        size: Float[np.ndarray, "joint"],
+        trained: Float[np.ndarray, "joint"],
+        positions: bool,
+    ) -> None:
+        # A gripper often keeps its own unit, so the typical joint decides, weighted to those of some size.
+        large = (trained > 0.05 * np.median(trained)) if len(trained) else np.zeros(0, bool)
+        if not large.any():
+            return
+        ratio = float(np.median(size[large] / trained[large]))
+        # Small velocities are an arm that hardly moves, which is for the detector to judge.
+        if ratio > _UNIT_FACTOR or (positions and ratio < 1 / _UNIT_FACTOR):
+            raise UserError(
+                f"The {column} of {dataset.root} is in other units than in training: its values are {ratio:.3g} "
+                f"times as large (up to {size.max():.4g}, against {trained.max():.4g}). Convert them, for "
+                "instance between degrees and radians, or train on data in these units."
+            )
+
+
+def describe_robot(episodes: Sequence[Episode], settings: DataSettings, horizon: int) -> Robot:
+    """Find the kind of each action, and compute statistics afresh: stored ones are often wrong."""
+    dataset = episodes[0].dataset
+    own = [episode for episode in episodes if episode.dataset is dataset]
+    sample = _sample(own)
+    widths = (sample[0][1].actions.shape[1], sample[0][1].states.shape[1])
+    sample = [
+        item for item in _sample(episodes) if (item[1].actions.shape[1], item[1].states.shape[1]) == widths
+    ]
+    actions, states = _pooled(sample)
+    anchors = _find_anchors(dataset, actions, states, settings.action_kind)
+    relative = []
+    for episode, rows in sample:
+        ticks = frames_at_rate(episode.meta.length, episode.dataset.info.fps, settings.rate)
+        origins = _origins(anchors, rows.states)
+        relative += [
+            _thinned(rows.actions[ticks[step:]] - origins[ticks[: len(ticks) - step]])
+            for step in range(horizon)
+        ]
+    return Robot(
+        action_names=dataset.action_names,
+        state_names=dataset.state_names,
+        anchors=anchors,
+        switches=tuple(
+            anchor is None and (len(np.unique(column)) <= _SWITCH_VALUES or "grip" in name.lower())
+            for anchor, column, name in zip_longest(anchors, actions.T, dataset.action_names, fillvalue="")
+        ),
+        action_scale=_floored(np.sqrt(np.square(np.concatenate(relative), dtype=np.float64).mean(axis=0))),
+        state_mean=tuple(states.mean(axis=0).tolist()),
+        state_scale=_floored(states.std(axis=0)),
+        action_size=tuple(_size(actions).tolist()),
+        state_size=tuple(_size(states).tolist()),
+    )
+
+
+def _find_anchors(
+    dataset: Dataset,
+    actions: Float[np.ndarray, "row action"],
+    states: Float[np.ndarray, "row joint"],
+    kind: str,
+) -> tuple[int | None, ...]:
+    count = actions.shape[1]
+    if kind == "velocity":
+        return (None,) * count
+    wanted, measured = _joints(dataset.action_names), _joints(dataset.state_names)
+    pairs = {index: measured.index(name) for index, name in enumerate(wanted) if name in measured}
+    if not pairs and (count == states.shape[1] or (kind == "absolute" and count < states.shape[1])):
+        pairs = {index: index for index in range(count)}
+    if kind == "absolute" and not pairs:
+        raise UserError(
+            f"The actions of {dataset.root} cannot be absolute targets: none of its {count} actions matches one "
+            f"of its {states.shape[1]} states by name or position. Use --data.action_kind velocity."
+        )
+    if kind == "auto":
+        pairs = {a: s for a, s in pairs.items() if not (wanted and _VELOCITY_NAME.search(wanted[a]))}
+        moving = [(a, s) for a, s in pairs.items() if np.ptp(actions[:, a]) > 0 and np.ptp(states[:, s]) > 0]
+        tracking = [np.corrcoef(actions[:, a], states[:, s])[0, 1] for a, s in moving]
+        # Weighted by travel, so that the noise of joints at rest has no say.
+        if (
+            not moving
+            or np.average(tracking, weights=[states[:, s].std() for _, s in moving]) < _TRACKING_CORRELATION
+        ):
+            pairs = {}
+    return tuple(pairs.get(index) for index in range(count))
+
+
+def _origins(
+    anchors: Sequence[int | None], states: Float[np.ndarray, "row joint"]
+) -> Float[np.ndarray, "row action"]:
+    return np.stack(
+        [np.zeros_like(states[:, 0]) if joint is None else states[:, joint] for joint in anchors], axis=1
+    )
+
+
+def _sample(episodes: Sequence[Episode]) -> list[tuple[Episode, Rows]]:
+    """Readable episodes, evenly spread and capped in number."""
+    sample = []
+    for episode in episodes[:: -(-len(episodes) // _SAMPLE_EPISODES)]:
+        try:
+            sample.append((episode, episode.rows()))
+        except EpisodeError:
+            continue
+    return sample
+
+
+def _pooled(
+    sample: Sequence[tuple[Episode, Rows]],
+) -> tuple[Float[np.ndarray, "row action"], Float[np.ndarray, "row joint"]]:
+    return (
+        np.concatenate([_thinned(rows.actions) for _, rows in sample], dtype=np.float64),
+        np.concatenate([_thinned(rows.states) for _, rows in sample], dtype=np.float64),
+    )
+
+
+def _thinned(values: Float[np.ndarray, "row joint"]) -> Float[np.ndarray, "kept joint"]:
+    return values[:: len(values) // _SAMPLE_ROWS + 1]
+
+
+def _size(values: Float[np.ndarray, "row joint"]) -> Float[np.ndarray, "joint"]:
+    return np.quantile(np.abs(values), 0.98, axis=0)
+
+
+def _floored(scale: Float[np.ndarray, "joint"]) -> tuple[float, ...]:
+    """A joint that never moved must not have its noise blown up to the size of real motion."""
+    floor = _MIN_SCALE_SHARE * np.median(scale[scale > 0]) if (scale > 0).any() else 1.0
+    return tuple(np.maximum(scale, floor).tolist())
+
+
+def _joints(names: Iterable[str]) -> list[str]:
+    """LeRobot has called the same joint `main_gripper` and `gripper.pos`."""
+    return [name.removeprefix("main_").removesuffix(".pos") for name in names]
+
+
+def _listing(names: Sequence[str]) -> str:
+    return ", ".join(names) or "unnamed"

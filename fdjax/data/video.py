@@ -1,0 +1,104 @@
+"""An episode's frames out of a video file, each at its right row."""
+
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from jaxtyping import UInt8
+
+from fdjax.errors import EpisodeError
+
+Image = UInt8[np.ndarray, "height width 3"]
+
+
+@dataclass(frozen=True)
+class VideoSpan:
+    """The part of a file that holds one episode. Row k is the k-th frame from `start`."""
+
+    path: Path
+    start: float
+    stop: float
+    length: int
+    fps: float
+
+    def content(self) -> str:
+        """A digest of the compressed frames, wherever in whichever file they lie. Decodes nothing."""
+        return self._index()[1]
+
+    def read(self, rows: Sequence[int]) -> Iterator[Image]:
+        """The frames of `rows`, which ascend. Only these are converted to RGB."""
+        stamps = self._index()[0]
+        with self._open() as container:
+            stream = container.streams.video[0]
+            stream.thread_type = "AUTO"
+            frames = container.decode(stream)
+            for row in rows:
+                frame = next((item for item in frames if (item.pts or 0) >= stamps[row]), None)
+                if frame is None or frame.pts != stamps[row] or frame.is_corrupt:
+                    raise EpisodeError(f"frame {row} cannot be decoded from {self.path}")
+                yield frame.to_ndarray(format="rgb24")
+
+    def _index(self) -> tuple[list[int], str]:
+        """The presentation stamp of each row, and the digest of the packets that decode to them."""
+        half = 0.5 / self.fps
+        packets: list[tuple[int, bytes]] = []
+        with self._open() as container:
+            stream = container.streams.video[0]
+            unit = float(stream.time_base or 1)
+            header = stream.codec_context.extradata or b""
+            for packet in container.demux(stream):
+                if packet.pts is None or not packet.size:
+                    continue
+                if (packet.pts if packet.dts is None else packet.dts) * unit >= self.stop - half:
+                    break
+                if packet.is_keyframe and packet.pts * unit < self.start + half:
+                    packets = [old for old in packets if old[0] * unit >= self.start - half]
+                packets.append((packet.pts, hashlib.sha256(bytes(packet)).digest()))
+        stamps = sorted(pts for pts, _ in packets if self.start - half <= pts * unit < self.stop - half)
+        if not stamps or (self.start > 0 and stamps[0] * unit > self.start + half):
+            raise EpisodeError(
+                f"{self.path} has no frame at {self.start:.3f} s, where the episode should start"
+            )
+        if len(stamps) < self.length:
+            raise EpisodeError(f"{self.path} has {len(stamps)} frames for the episode's {self.length} rows")
+        stamps = stamps[: self.length]
+        last = max(index for index, (pts, _) in enumerate(packets) if pts <= stamps[-1])
+        lead = sum(pts < stamps[0] for pts, _ in packets)
+        hashed = b"".join(
+            [header, f"{lead},{self.length}".encode(), *(item for _, item in packets[: last + 1])]
+        )
+        return stamps, hashlib.sha256(hashed).hexdigest()[:32]
+
+    @contextmanager
+    def _open(self) -> Iterator[InputContainer]:
+        """The file, at a keyframe no later than the episode's start."""
+        if not self.path.is_file():
+            raise EpisodeError(f"{self.path} is missing")
+        try:
+            with av.open(str(self.path.resolve())) as container:
+                if not container.streams.video:
+                    raise EpisodeError(f"{self.path} holds no video")
+                stream = container.streams.video[0]
+                # Seeking goes by decode time, which runs ahead of presentation time where there are B-frames.
+                early = self.start - 8 / self.fps
+                if early > 0:
+                    container.seek(int(early / float(stream.time_base or 1)), stream=stream)
+                yield container
+        except av.FFmpegError as error:
+            raise EpisodeError(f"{self.path} cannot be decoded ({error.strerror})") from None
+
+
+def decode_image(encoded: bytes | Path) -> Image:
+    """A PNG or JPEG."""
+    source = io.BytesIO(encoded) if isinstance(encoded, bytes) else str(encoded.resolve())
+    try:
+        with av.open(source, mode="r") as container:
+            return next(container.decode(video=0)).to_ndarray(format="rgb24")
+    except (av.FFmpegError, StopIteration, IndexError):
+        raise EpisodeError("an image cannot be decoded") from None

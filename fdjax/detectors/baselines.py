@@ -1,0 +1,78 @@
+"""What the world model is compared with. Each asks only whether the newest frame looks familiar."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from fdjax.config.settings import ModelSettings, ScoreSettings
+from fdjax.data.clips import Window
+from fdjax.detectors.protocol import Detector, Surprise
+from fdjax.flow.matching import flow_matching_loss
+from fdjax.models.frame_network import FrameNetwork
+from fdjax.models.world_model import Frames, WindowShape
+
+_NEIGHBOURS = 4096
+_RANDOM_FEATURES = 32
+
+
+class LogpZO(Detector):
+    """An unconditional flow from frames to noise, taken in one step."""
+
+    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.network = FrameNetwork(shape, shape.channels, settings, dtype, rngs)
+
+    def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
+        return flow_matching_loss(self.network, window.target, key)
+
+    def surprise(self, window: Window, settings: ScoreSettings) -> Surprise:
+        # The published flow starts at the data; ours ends there, so its velocity has the other sign.
+        return jnp.square(window.target - self.network(window.target, jnp.ones(()))).sum(axis=-1)
+
+
+class RandomDistillation(Detector):
+    """RND: how badly a trained network imitates a frozen random one."""
+
+    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.student = FrameNetwork(shape, _RANDOM_FEATURES, settings, dtype, rngs)
+        self.graph, teacher = nnx.split(FrameNetwork(shape, _RANDOM_FEATURES, settings, dtype, rngs))
+        leaves, self.tree = jax.tree.flatten(teacher)
+        # Not parameters, so that weight decay leaves them alone too.
+        self.teacher = nnx.List([nnx.Variable(leaf) for leaf in leaves])
+
+    def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
+        return self._error(window.target).mean()
+
+    def surprise(self, window: Window, settings: ScoreSettings) -> Surprise:
+        return self._error(window.target).sum(axis=-1)
+
+    def _error(self, frames: Frames) -> Float[Array, "camera rows columns feature"]:
+        teacher = nnx.merge(self.graph, jax.tree.unflatten(self.tree, [leaf[...] for leaf in self.teacher]))
+        return jnp.square(self.student(frames, jnp.zeros(())) - teacher(frames, jnp.zeros(())))
+
+
+class NearestNeighbour(Detector):
+    """The distance to the nearest of a sample of training frames."""
+
+    learns = False
+
+    def __init__(self, shape: WindowShape) -> None:
+        self.frames = nnx.Variable(
+            jnp.zeros((_NEIGHBOURS, shape.cameras, shape.rows, shape.columns, shape.channels))
+        )
+
+    def remember(self, windows: Window) -> None:
+        self.frames[...] = np.resize(windows.target, self.frames.shape)
+
+    def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
+        return self.surprise(window, ScoreSettings()).mean()
+
+    def surprise(self, window: Window, settings: ScoreSettings) -> Surprise:
+        known = self.frames[...]
+        distances = jnp.square(known).sum(axis=(2, 3, 4)) - 2 * jnp.einsum(
+            "nvrcd,vrcd->nv", known, window.target
+        )
+        nearest = known[distances.argmin(axis=0), jnp.arange(known.shape[1])]
+        return jnp.square(window.target - nearest).sum(axis=-1)

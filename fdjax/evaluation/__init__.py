@@ -1,0 +1,1 @@
+"""Metrics from stored scores, and the HTML report."""

@@ -1,0 +1,71 @@
+"""Moving along the flow with diffrax."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import diffrax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from fdjax.config.settings import Solver
+from fdjax.flow.matching import Velocity
+
+
+class Kutta38(diffrax.AbstractERK):
+    """Kutta's 3/8 rule, which torchdiffeq calls rk4. It has no error estimate: for fixed steps only."""
+
+    tableau: ClassVar[diffrax.ButcherTableau] = diffrax.ButcherTableau(
+        a_lower=(np.array([1 / 3]), np.array([-1 / 3, 1.0]), np.array([1.0, -1.0, 1.0])),
+        b_sol=np.array([1 / 8, 3 / 8, 3 / 8, 1 / 8]),
+        b_error=np.zeros(4),
+        c=np.array([1 / 3, 2 / 3, 1.0]),
+    )
+    interpolation_cls: ClassVar[Callable[..., Any]] = diffrax.ThirdOrderHermitePolynomialInterpolation.from_k
+
+    def order(self, terms: object) -> int:
+        return 4
+
+
+def to_noise(
+    velocity: Velocity, data: Float[Array, "*shape"], solver: Solver, steps: int
+) -> Float[Array, "*shape"]:
+    """Inverse transport: the noise that the flow would have turned into `data`."""
+    return _integrate(velocity, data, 1.0, 0.0, solver, steps)
+
+
+def to_data(
+    velocity: Velocity, noise: Float[Array, "*shape"], solver: Solver, steps: int
+) -> Float[Array, "*shape"]:
+    return _integrate(velocity, noise, 0.0, 1.0, solver, steps)
+
+
+def _integrate(
+    velocity: Velocity, start: Float[Array, "*shape"], t0: float, t1: float, solver: Solver, steps: int
+) -> Float[Array, "*shape"]:
+    # The grid is fixed: an adaptive step would make a score depend on its batch mates and void calibration.
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(lambda time, point, _: velocity(point, jnp.asarray(time, jnp.float32))),
+        _solver(solver),
+        t0=t0,
+        t1=t1,
+        dt0=None,
+        y0=start,
+        stepsize_controller=diffrax.StepTo(ts=np.linspace(t0, t1, steps + 1, dtype=np.float32)),
+        max_steps=steps,
+        adjoint=diffrax.ForwardMode(),
+        throw=False,
+    )
+    return solution.ys[0]
+
+
+def _solver(name: Solver) -> diffrax.AbstractSolver:
+    match name:
+        case "euler":
+            return diffrax.Euler()
+        case "midpoint":
+            return diffrax.Midpoint()
+        case "heun":
+            return diffrax.Heun()
+        case "kutta38":
+            return Kutta38()

@@ -1,0 +1,68 @@
+"""DINOv2, for one image size and only as deep as the last block that is read."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, UInt8
+
+from fdjax.models.layers import Linear, Mlp, attend, layer_norm, split_heads
+from fdjax.runtime.images import IMAGENET_MEAN, IMAGENET_STD
+
+PATCH = 14
+
+
+@dataclass(frozen=True)
+class TrunkShape:
+    width: int
+    heads: int
+    mlp: int
+    registers: int
+    epsilon: float
+    image_size: int
+    blocks: tuple[int, ...]
+
+    @property
+    def grid(self) -> int:
+        return self.image_size // PATCH
+
+
+class Block(nnx.Module):
+    """The checkpoint's LayerNorm and LayerScale weights are folded into the linear layers beside them."""
+
+    def __init__(self, shape: TrunkShape, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.qkv = Linear(shape.width, 3 * shape.width, dtype, rngs)
+        self.out = Linear(shape.width, shape.width, dtype, rngs)
+        self.mlp = Mlp(shape.width, shape.mlp, shape.width, dtype, rngs, exact_gelu=True)
+        self.shape = shape
+
+    def __call__(self, x: Float[Array, "batch token width"]) -> Float[Array, "batch token width"]:
+        parts = jnp.split(self.qkv(layer_norm(x, self.shape.epsilon)), 3, axis=-1)
+        x = x + self.out(attend(*(split_heads(part, self.shape.heads) for part in parts)))
+        return x + self.mlp(layer_norm(x, self.shape.epsilon))
+
+
+class Dinov2(nnx.Module):
+    def __init__(self, shape: TrunkShape, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.patches = Linear(PATCH * PATCH * 3, shape.width, dtype, rngs)
+        self.positions = nnx.Param(jnp.zeros((1, shape.grid**2, shape.width)))
+        self.prefix = nnx.Param(jnp.zeros((1, 1 + shape.registers, shape.width)))
+        self.blocks = nnx.List([Block(shape, dtype, rngs) for _ in range(max(shape.blocks))])
+        self.shape = shape
+
+    def __call__(self, images: UInt8[Array, "batch size size 3"]) -> Float[Array, "batch grid grid feature"]:
+        """The patch tokens of the chosen blocks, concatenated. The residual stream is float32."""
+        batch, grid = len(images), self.shape.grid
+        pixels = (images / 255 - jnp.array(IMAGENET_MEAN, ndmin=4)) / jnp.array(IMAGENET_STD, ndmin=4)
+        patches = (
+            pixels.reshape(batch, grid, PATCH, grid, PATCH, 3).swapaxes(2, 3).reshape(batch, grid**2, -1)
+        )
+        prefix = jnp.repeat(self.prefix[...], batch, axis=0)
+        x = jnp.concatenate([prefix, self.patches(patches) + self.positions[...]], axis=1)
+        outputs = []
+        for block in self.blocks:
+            x = block(x)
+            outputs.append(x[:, prefix.shape[1] :])
+        features = jnp.concatenate([outputs[number - 1] for number in self.shape.blocks], axis=-1)
+        return features.reshape(batch, grid, grid, -1)

@@ -1,0 +1,116 @@
+"""The beta-VAE that squeezes each patch's features into a few channels."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Float16, PRNGKeyArray
+
+from fdjax.config.settings import VaeSettings
+from fdjax.models.layers import Linear, Mlp, layer_norm
+
+Features = Float16[Array, "batch rows columns feature"]
+Latents = Float[Array, "batch rows columns channel"]
+
+DEVIATION_FLOOR = 0.02
+
+
+def unit_features(features: Float[Array, "batch rows columns feature"]) -> Features:
+    """Unit length per patch, in half precision: the same numbers whether or not they pass through a disk."""
+    norm = jnp.linalg.norm(features, axis=-1, keepdims=True)
+    return (features / jnp.maximum(norm, 1e-12)).astype(jnp.float16)
+
+
+class ConvNextBlock(nnx.Module):
+    def __init__(self, settings: VaeSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        side, width = settings.kernel, settings.width
+        self.depthwise = nnx.Param(0.02 * jax.random.normal(rngs.params(), (side, side, 1, width)))
+        self.depthwise[...] = self.depthwise[...].at[(side - 1) // 2, (side - 1) // 2].add(1.0)
+        self.mlp = Mlp(width, 4 * width, width, dtype, rngs)
+        self.gain = nnx.Param(jnp.full((1, 1, 1, width), 0.1))
+
+    def __call__(
+        self, x: Float[Array, "batch rows columns width"]
+    ) -> Float[Array, "batch rows columns width"]:
+        kernel = self.depthwise[...].astype(x.dtype)
+        mixed = jax.lax.platform_dependent(x, kernel, cpu=_shifted_sum, default=_grouped_convolution)
+        return x + self.gain[...].astype(x.dtype) * self.mlp(layer_norm(mixed))
+
+
+class ConvNext(nnx.Module):
+    def __init__(
+        self, inputs: int, outputs: int, settings: VaeSettings, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        self.stem = Linear(inputs, settings.width, dtype, rngs)
+        self.blocks = nnx.List([ConvNextBlock(settings, dtype, rngs) for _ in range(settings.depth)])
+        self.head = Linear(settings.width, outputs, dtype, rngs)
+
+    def __call__(
+        self, x: Float[Array, "batch rows columns inputs"]
+    ) -> Float[Array, "batch rows columns outputs"]:
+        x = self.stem(x)
+        for block in self.blocks:
+            x = block(x)
+        return self.head(x).astype(jnp.float32)
+
+
+class Vae(nnx.Module):
+    def __init__(self, features: int, settings: VaeSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.encoder = ConvNext(features, 2 * settings.channels, settings, dtype, rngs)
+        self.decoder = ConvNext(settings.channels, features, settings, dtype, rngs)
+        self.mean = nnx.Variable(jnp.zeros((1, 1, 1, settings.channels)))
+        self.deviation = nnx.Variable(jnp.ones((1, 1, 1, settings.channels)))
+        self.settings = settings
+        self.unit = features**-0.5  # The size of one element of a unit vector.
+
+    def __call__(self, features: Features) -> Latents:
+        """The posterior mean, standardised per channel."""
+        return (self._posterior(features)[0] - self.mean[...]) / self.deviation[...]
+
+    def loss(self, features: Features, keys: PRNGKeyArray, axis: str) -> Float[Array, ""]:
+        """Squared error and KL are summed within a patch and averaged over patches.
+
+        The channels' shares of the variance are taken over the devices on `axis` together.
+        """
+        mean, log_variance = self._posterior(features)
+        noise = jax.vmap(lambda key: jax.random.normal(key, mean.shape[1:]))(keys)
+        rebuilt = self.decoder(mean + jnp.exp(log_variance / 2) * noise) * self.unit
+        error = jnp.square(rebuilt - features).sum(axis=-1).mean()
+        kl = 0.5 * (jnp.square(mean) + jnp.exp(log_variance) - 1 - log_variance).sum(axis=-1).mean()
+        centre = jax.lax.pmean(mean.mean(axis=(0, 1, 2), keepdims=True), axis)
+        variance = jax.lax.pmean(jnp.square(mean - centre).mean(axis=(0, 1, 2)), axis)
+        return error + self.settings.kl_weight * kl + self.settings.usage_weight * usage_penalty(variance)
+
+    def _posterior(self, features: Features) -> tuple[Latents, Latents]:
+        mean, log_variance = jnp.split(self.encoder(features.astype(jnp.float32) / self.unit), 2, axis=-1)
+        return mean, jnp.clip(log_variance, -20, 10)
+
+
+def usage_penalty(variance: Float[Array, "channel"]) -> Float[Array, ""]:
+    """Zero when all channels carry the same variance."""
+    count = len(variance)
+    share = (variance + 1e-8) / (variance + 1e-8).sum()
+    return (share * jnp.log(count * share)).sum() + count * jnp.square(jax.nn.relu(0.5 / count - share)).sum()
+
+
+def _grouped_convolution(
+    x: Float[Array, "batch rows columns width"], kernel: Float[Array, "side side 1 width"]
+) -> Float[Array, "batch rows columns width"]:
+    return jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"), feature_group_count=x.shape[-1]
+    )
+
+
+def _shifted_sum(
+    x: Float[Array, "batch rows columns width"], kernel: Float[Array, "side side 1 width"]
+) -> Float[Array, "batch rows columns width"]:
+    """The same convolution. XLA's CPU backend has no fast gradient for the grouped form."""
+    side, (_, rows, columns, _) = len(kernel), x.shape
+    margin = ((side - 1) // 2, side // 2)
+    padded = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
+    terms = [
+        padded[:, i : i + rows, j : j + columns] * kernel[None, None, i, j]
+        for i in range(side)
+        for j in range(side)
+    ]
+    return sum(terms[1:], terms[0])

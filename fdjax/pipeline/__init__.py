@@ -1,0 +1,1 @@
+"""train, validate, calibrate, score and evaluate, as plain functions over a run folder."""

@@ -1,0 +1,100 @@
+"""The train step: what one device does with its share of a batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from fdjax.config.settings import TrainSettings
+from fdjax.training.devices import AXIS
+
+Weights = list[Array]
+Objective = Callable[[Weights, Any, PRNGKeyArray], Float[Array, ""]]
+"""The mean loss of a batch, given one key per example."""
+
+# Every loss here starts near 1.
+_DIVERGED_LOSS = 1e4
+
+
+class TrainState(NamedTuple):
+    weights: Weights
+    optimiser: Any
+    step: Int[Array, ""]
+    loss: Float[Array, ""]
+    """A running mean, so that the host need only look now and then."""
+    diverged: Bool[Array, ""]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    objective: Objective
+    settings: TrainSettings
+    seed: int
+
+    @property
+    def optimiser(self) -> optax.GradientTransformation:
+        s = self.settings
+        warmup = min(s.warmup, s.steps // 10)
+        schedule = optax.warmup_cosine_decay_schedule(
+            s.learning_rate / (warmup + 1), s.learning_rate, warmup, s.steps, s.final_learning_rate
+        )
+        return optax.chain(
+            optax.clip_by_global_norm(s.clip), optax.adamw(schedule, weight_decay=s.weight_decay)
+        )
+
+    def start(self, weights: Weights) -> TrainState:
+        zero = np.zeros((), np.float32)
+        optimiser = jax.jit(self.optimiser.init)(weights)
+        return TrainState(
+            weights, optimiser, jnp.asarray(zero, jnp.int32), jnp.asarray(zero), jnp.asarray(False)
+        )
+
+    def step(self, state: TrainState, batch: Any) -> TrainState:
+        keys = self._keys(batch, state.step)
+        loss, gradient = self._mean(
+            lambda *piece: jax.value_and_grad(self.objective)(state.weights, *piece), batch, keys
+        )
+        updates, optimiser = self.optimiser.update(gradient, state.optimiser, state.weights)
+        healthy = (loss < _DIVERGED_LOSS) & jnp.isfinite(optax.tree.norm(gradient))
+        return TrainState(
+            weights=optax.apply_updates(state.weights, updates),
+            optimiser=optimiser,
+            step=state.step + 1,
+            loss=state.loss + (loss - state.loss) / jnp.minimum(state.step + 1, 20),
+            diverged=state.diverged | ~healthy,
+        )
+
+    def evaluate(self, weights: Weights, batch: Any) -> Float[Array, ""]:
+        """With the same noise every time, so that two checkpoints can be compared."""
+        return self._mean(
+            lambda *piece: self.objective(weights, *piece), batch, self._keys(batch, jnp.array(0))
+        )
+
+    def healthy(self, loss: float) -> bool:
+        return loss < _DIVERGED_LOSS
+
+    def _keys(self, batch: Any, step: Int[Array, ""]) -> PRNGKeyArray:
+        """An example's key depends on its place in the global batch, not on how many devices share that."""
+        count = len(jax.tree.leaves(batch)[0])
+        places = jax.lax.axis_index(AXIS) * count + jnp.arange(count)
+        key = jax.random.fold_in(jax.random.key(self.seed), step)
+        return jax.vmap(lambda place: jax.random.fold_in(key, place))(places)
+
+    def _mean(self, function: Callable[[Any, PRNGKeyArray], Any], batch: Any, keys: PRNGKeyArray) -> Any:
+        """Over the pieces of this device's share, then over the devices."""
+        count = self.settings.accumulate
+        if count == 1:
+            return jax.lax.pmean(function(batch, keys), AXIS)
+        # Piece i takes every count-th example, which is the same set on any number of devices.
+        pieces = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), (batch, keys))
+        shapes = jax.eval_shape(function, *jax.tree.map(lambda x: x[0], pieces))
+
+        def add(total: Any, piece: tuple[Any, PRNGKeyArray]) -> tuple[Any, None]:
+            return jax.tree.map(lambda old, new: old + new / count, total, function(*piece)), None
+
+        return jax.lax.pmean(jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), pieces)[0], AXIS)
