@@ -12,6 +12,7 @@ from fdjax.data.clips import Window
 from fdjax.detectors.protocol import Detector, Surprise
 from fdjax.flow.matching import flow_matching_loss
 from fdjax.models.frame_network import FrameNetwork
+from fdjax.models.weights import Init
 from fdjax.models.world_model import Frames, WindowShape
 
 _NEIGHBOURS = 4096
@@ -21,8 +22,8 @@ _RANDOM_FEATURES = 32
 class LogpZO(Detector):
     """An unconditional flow from frames to noise, taken in one step."""
 
-    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.network = FrameNetwork(shape, shape.channels, settings, dtype, rngs)
+    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
+        self.network = FrameNetwork(shape, shape.channels, settings, dtype, init)
 
     def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
         return flow_matching_loss(self.network, window.target, key)
@@ -35,9 +36,9 @@ class LogpZO(Detector):
 class RandomDistillation(Detector):
     """RND: how badly a trained network imitates a frozen random one."""
 
-    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.student = FrameNetwork(shape, _RANDOM_FEATURES, settings, dtype, rngs)
-        self.graph, teacher = nnx.split(FrameNetwork(shape, _RANDOM_FEATURES, settings, dtype, rngs))
+    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
+        self.student = FrameNetwork(shape, _RANDOM_FEATURES, settings, dtype, init)
+        self.graph, teacher = nnx.split(FrameNetwork(shape, _RANDOM_FEATURES, settings, dtype, init))
         leaves, self.tree = jax.tree.flatten(teacher)
         # Not parameters, so that weight decay leaves them alone too.
         self.teacher = nnx.List([nnx.Variable(leaf) for leaf in leaves])
@@ -60,11 +61,11 @@ class NearestNeighbour(Detector):
 
     def __init__(self, shape: WindowShape) -> None:
         self.frames = nnx.Variable(
-            jnp.zeros((_NEIGHBOURS, shape.cameras, shape.rows, shape.columns, shape.channels))
+            np.zeros((_NEIGHBOURS, shape.cameras, shape.rows, shape.columns, shape.channels), np.float32)
         )
 
     def remember(self, windows: Window) -> None:
-        self.frames[...] = np.resize(windows.target, self.frames.shape)
+        self.frames = nnx.Variable(np.resize(windows.target, self.frames.shape))
 
     def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
         return self.surprise(window, ScoreSettings()).mean()

@@ -1,23 +1,23 @@
 """The detector that the settings ask for."""
 
 import jax.numpy as jnp
-from flax import nnx
 
 from fdjax.config.settings import Settings
 from fdjax.detectors.baselines import LogpZO, NearestNeighbour, RandomDistillation
 from fdjax.detectors.inverse_transport import InverseTransport
 from fdjax.detectors.protocol import Detector
+from fdjax.models.weights import Init
 from fdjax.models.world_model import WindowShape
 
 
-def build_detector(shape: WindowShape, settings: Settings, rngs: nnx.Rngs) -> Detector:
+def build_detector(shape: WindowShape, settings: Settings, init: Init) -> Detector:
     dtype = jnp.dtype(settings.compute.precision)
     match settings.detector:
         case "world_model":
-            return InverseTransport(shape, settings.model, dtype, rngs)
+            return InverseTransport(shape, settings.model, dtype, init)
         case "logpzo":
-            return LogpZO(shape, settings.model, dtype, rngs)
+            return LogpZO(shape, settings.model, dtype, init)
         case "rnd":
-            return RandomDistillation(shape, settings.model, dtype, rngs)
+            return RandomDistillation(shape, settings.model, dtype, init)
         case "nearest":
             return NearestNeighbour(shape)

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -11,12 +10,13 @@ from fdjax.data.clips import Window
 from fdjax.detectors.protocol import Detector, Surprise
 from fdjax.flow.matching import Velocity, flow_matching_loss
 from fdjax.flow.ode import to_data, to_noise
+from fdjax.models.weights import Init
 from fdjax.models.world_model import Context, Frames, WindowShape, WorldModel
 
 
 class InverseTransport(Detector):
-    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.model = WorldModel(shape, settings, dtype, rngs)
+    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
+        self.model = WorldModel(shape, settings, dtype, init)
 
     def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
         flow_key, dropout_key, next_key = jax.random.split(key, 3)

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
 from fdjax.models.layers import Linear, Mlp, attend, layer_norm, split_heads
+from fdjax.models.weights import Init
 from fdjax.runtime.images import IMAGENET_MEAN, IMAGENET_STD
 
 PATCH = 14
@@ -31,10 +33,10 @@ class TrunkShape:
 class Block(nnx.Module):
     """The checkpoint's LayerNorm and LayerScale weights are folded into the linear layers beside them."""
 
-    def __init__(self, shape: TrunkShape, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.qkv = Linear(shape.width, 3 * shape.width, dtype, rngs)
-        self.out = Linear(shape.width, shape.width, dtype, rngs)
-        self.mlp = Mlp(shape.width, shape.mlp, shape.width, dtype, rngs, exact_gelu=True)
+    def __init__(self, shape: TrunkShape, dtype: DTypeLike, init: Init) -> None:
+        self.qkv = Linear(shape.width, 3 * shape.width, dtype, init)
+        self.out = Linear(shape.width, shape.width, dtype, init)
+        self.mlp = Mlp(shape.width, shape.mlp, shape.width, dtype, init, exact_gelu=True)
         self.shape = shape
 
     def __call__(self, x: Float[Array, "batch token width"]) -> Float[Array, "batch token width"]:
@@ -44,11 +46,11 @@ class Block(nnx.Module):
 
 
 class Dinov2(nnx.Module):
-    def __init__(self, shape: TrunkShape, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.patches = Linear(PATCH * PATCH * 3, shape.width, dtype, rngs)
-        self.positions = nnx.Param(jnp.zeros((1, shape.grid**2, shape.width)))
-        self.prefix = nnx.Param(jnp.zeros((1, 1 + shape.registers, shape.width)))
-        self.blocks = nnx.List([Block(shape, dtype, rngs) for _ in range(max(shape.blocks))])
+    def __init__(self, shape: TrunkShape, dtype: DTypeLike, init: Init) -> None:
+        self.patches = Linear(PATCH * PATCH * 3, shape.width, dtype, init)
+        self.positions = nnx.Param(np.zeros((1, shape.grid**2, shape.width), np.float32))
+        self.prefix = nnx.Param(np.zeros((1, 1 + shape.registers, shape.width), np.float32))
+        self.blocks = nnx.List([Block(shape, dtype, init) for _ in range(max(shape.blocks))])
         self.shape = shape
 
     def __call__(self, images: UInt8[Array, "batch size size 3"]) -> Float[Array, "batch grid grid feature"]:

@@ -8,19 +8,20 @@ from jaxtyping import Array, Float
 
 from fdjax.config.settings import ModelSettings
 from fdjax.models.layers import Encoder, Linear, Mlp, layer_norm, neighbourhoods, positions, time_features
+from fdjax.models.weights import Init
 from fdjax.models.world_model import Frames, WindowShape
 
 
 class FrameNetwork(nnx.Module):
     def __init__(
-        self, shape: WindowShape, outputs: int, settings: ModelSettings, dtype: DTypeLike, rngs: nnx.Rngs
+        self, shape: WindowShape, outputs: int, settings: ModelSettings, dtype: DTypeLike, init: Init
     ) -> None:
         width = settings.width
-        self.stem = Linear(9 * shape.channels, width, dtype, rngs)
-        self.positions = positions((shape.cameras, shape.rows, shape.columns, width), rngs)
-        self.time = Mlp(32, width, width, dtype, rngs)
-        self.encoder = Encoder(width, settings.heads, settings.mlp, settings.depth, dtype, rngs)
-        self.head = Linear(width, outputs, dtype, rngs)
+        self.stem = Linear(9 * shape.channels, width, dtype, init)
+        self.positions = positions((shape.cameras, shape.rows, shape.columns, width), init)
+        self.time = Mlp(32, width, width, dtype, init)
+        self.encoder = Encoder(width, settings.heads, settings.mlp, settings.depth, dtype, init)
+        self.head = Linear(width, outputs, dtype, init)
 
     def __call__(self, frames: Frames, time: Float[Array, ""]) -> Float[Array, "camera rows columns output"]:
         x = self.stem(jax.vmap(neighbourhoods)(frames)) + self.positions[...]

@@ -2,20 +2,21 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
+
+from fdjax.models.weights import Init
 
 NORM_EPSILON = 1e-6
 
 
 class Linear(nnx.Module):
-    def __init__(
-        self, inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, zero: bool = False
-    ) -> None:
+    def __init__(self, inputs: int, outputs: int, dtype: DTypeLike, init: Init, zero: bool = False) -> None:
         deviation = 0.0 if zero else inputs**-0.5
-        self.kernel = nnx.Param(deviation * jax.random.normal(rngs.params(), (inputs, outputs)))
-        self.bias = nnx.Param(jnp.zeros(outputs))
+        self.kernel = nnx.Param(init((inputs, outputs), deviation))
+        self.bias = nnx.Param(np.zeros(outputs, np.float32))
         self.dtype = dtype
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
@@ -31,11 +32,11 @@ class Mlp(nnx.Module):
         hidden: int,
         outputs: int,
         dtype: DTypeLike,
-        rngs: nnx.Rngs,
+        init: Init,
         exact_gelu: bool = False,
     ) -> None:
-        self.up = Linear(inputs, hidden, dtype, rngs)
-        self.down = Linear(hidden, outputs, dtype, rngs)
+        self.up = Linear(inputs, hidden, dtype, init)
+        self.down = Linear(hidden, outputs, dtype, init)
         self.exact_gelu = exact_gelu
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
@@ -49,12 +50,12 @@ class Mlp(nnx.Module):
 class Attention(nnx.Module):
     """Multi-head attention with RMS-normalised queries and keys."""
 
-    def __init__(self, width: int, heads: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.query = Linear(width, width, dtype, rngs)
-        self.key = Linear(width, width, dtype, rngs)
-        self.value = Linear(width, width, dtype, rngs)
-        self.out = Linear(width, width, dtype, rngs)
-        self.gain = nnx.Param(jnp.ones(width // heads))
+    def __init__(self, width: int, heads: int, dtype: DTypeLike, init: Init) -> None:
+        self.query = Linear(width, width, dtype, init)
+        self.key = Linear(width, width, dtype, init)
+        self.value = Linear(width, width, dtype, init)
+        self.out = Linear(width, width, dtype, init)
+        self.gain = nnx.Param(np.ones(width // heads, np.float32))
         self.heads = heads
 
     def remember(self, x: Float[Array, "*batch token width"]) -> Float[Array, "2 *batch head token depth"]:
@@ -75,11 +76,9 @@ class Attention(nnx.Module):
 class Encoder(nnx.Module):
     """Plain transformer layers."""
 
-    def __init__(
-        self, width: int, heads: int, mlp: int, depth: int, dtype: DTypeLike, rngs: nnx.Rngs
-    ) -> None:
-        self.attentions = nnx.List([Attention(width, heads, dtype, rngs) for _ in range(depth)])
-        self.mlps = nnx.List([Mlp(width, mlp, width, dtype, rngs) for _ in range(depth)])
+    def __init__(self, width: int, heads: int, mlp: int, depth: int, dtype: DTypeLike, init: Init) -> None:
+        self.attentions = nnx.List([Attention(width, heads, dtype, init) for _ in range(depth)])
+        self.mlps = nnx.List([Mlp(width, mlp, width, dtype, init) for _ in range(depth)])
 
     def __call__(self, x: Float[Array, "*batch token width"]) -> Float[Array, "*batch token width"]:
         for attention, mlp in zip(self.attentions, self.mlps, strict=True):
@@ -88,8 +87,8 @@ class Encoder(nnx.Module):
         return x
 
 
-def positions(shape: tuple[int, ...], rngs: nnx.Rngs) -> nnx.Param:
-    return nnx.Param(0.2 * jax.random.normal(rngs.params(), shape))
+def positions(shape: tuple[int, ...], init: Init) -> nnx.Param:
+    return nnx.Param(init(shape, 0.2))
 
 
 def split_heads(x: Float[Array, "*batch token width"], heads: int) -> Float[Array, "*batch head token depth"]:

@@ -2,12 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Float16, PRNGKeyArray
 
 from fdjax.config.settings import VaeSettings
 from fdjax.models.layers import Linear, Mlp, layer_norm
+from fdjax.models.weights import Init
 
 Features = Float16[Array, "batch rows columns feature"]
 Latents = Float[Array, "batch rows columns channel"]
@@ -22,12 +24,13 @@ def unit_features(features: Float[Array, "batch rows columns feature"]) -> Featu
 
 
 class ConvNextBlock(nnx.Module):
-    def __init__(self, settings: VaeSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, settings: VaeSettings, dtype: DTypeLike, init: Init) -> None:
         side, width = settings.kernel, settings.width
-        self.depthwise = nnx.Param(0.02 * jax.random.normal(rngs.params(), (side, side, 1, width)))
-        self.depthwise[...] = self.depthwise[...].at[(side - 1) // 2, (side - 1) // 2].add(1.0)
-        self.mlp = Mlp(width, 4 * width, width, dtype, rngs)
-        self.gain = nnx.Param(jnp.full((1, 1, 1, width), 0.1))
+        kernel = init((side, side, 1, width), 0.02)
+        kernel[(side - 1) // 2, (side - 1) // 2] += 1
+        self.depthwise = nnx.Param(kernel)
+        self.mlp = Mlp(width, 4 * width, width, dtype, init)
+        self.gain = nnx.Param(np.full((1, 1, 1, width), 0.1, np.float32))
 
     def __call__(
         self, x: Float[Array, "batch rows columns width"]
@@ -39,11 +42,11 @@ class ConvNextBlock(nnx.Module):
 
 class ConvNext(nnx.Module):
     def __init__(
-        self, inputs: int, outputs: int, settings: VaeSettings, dtype: DTypeLike, rngs: nnx.Rngs
+        self, inputs: int, outputs: int, settings: VaeSettings, dtype: DTypeLike, init: Init
     ) -> None:
-        self.stem = Linear(inputs, settings.width, dtype, rngs)
-        self.blocks = nnx.List([ConvNextBlock(settings, dtype, rngs) for _ in range(settings.depth)])
-        self.head = Linear(settings.width, outputs, dtype, rngs)
+        self.stem = Linear(inputs, settings.width, dtype, init)
+        self.blocks = nnx.List([ConvNextBlock(settings, dtype, init) for _ in range(settings.depth)])
+        self.head = Linear(settings.width, outputs, dtype, init)
 
     def __call__(
         self, x: Float[Array, "batch rows columns inputs"]
@@ -55,11 +58,11 @@ class ConvNext(nnx.Module):
 
 
 class Vae(nnx.Module):
-    def __init__(self, features: int, settings: VaeSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.encoder = ConvNext(features, 2 * settings.channels, settings, dtype, rngs)
-        self.decoder = ConvNext(settings.channels, features, settings, dtype, rngs)
-        self.mean = nnx.Variable(jnp.zeros((1, 1, 1, settings.channels)))
-        self.deviation = nnx.Variable(jnp.ones((1, 1, 1, settings.channels)))
+    def __init__(self, features: int, settings: VaeSettings, dtype: DTypeLike, init: Init) -> None:
+        self.encoder = ConvNext(features, 2 * settings.channels, settings, dtype, init)
+        self.decoder = ConvNext(settings.channels, features, settings, dtype, init)
+        self.mean = nnx.Variable(np.zeros((1, 1, 1, settings.channels), np.float32))
+        self.deviation = nnx.Variable(np.ones((1, 1, 1, settings.channels), np.float32))
         self.settings = settings
         self.unit = features**-0.5  # The size of one element of a unit vector.
 

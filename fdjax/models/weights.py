@@ -1,6 +1,5 @@
 """A module's variables as arrays by dotted name, which is how they are stored."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -12,16 +11,18 @@ from fdjax.errors import UserError
 
 Module = TypeVar("Module", bound=nnx.Module)
 Tensors = dict[str, np.ndarray]
+Init = Callable[[tuple[int, ...], float], np.ndarray]
+"""Normal numbers of a shape and a deviation. From NumPy: jax.random takes seconds to compile for every shape."""
 
 
-def initialised(build: Callable[[nnx.Rngs], Module], seed: int) -> Module:
-    graph, state = jax.jit(lambda key: nnx.split(build(nnx.Rngs(key))))(jax.random.key(seed))
-    return nnx.merge(graph, state)
+def initialised(build: Callable[[Init], Module], seed: int) -> Module:
+    random = np.random.default_rng(seed)
+    return build(lambda shape, deviation: deviation * random.standard_normal(shape, np.float32))
 
 
-def restored(build: Callable[[nnx.Rngs], Module], tensors: Mapping[str, np.ndarray]) -> Module:
+def restored(build: Callable[[Init], Module], tensors: Mapping[str, np.ndarray]) -> Module:
     """Every variable gets its tensor, and every tensor its variable."""
-    graph, state = jax.eval_shape(lambda: nnx.split(build(nnx.Rngs(0))))
+    graph, state = nnx.split(build(lambda shape, _: np.zeros(shape, np.float32)))
     wanted = {name: leaf.shape for name, leaf in _named(state).items()}
     given = {name: tensor.shape for name, tensor in tensors.items()}
     if wanted != given:
@@ -35,14 +36,6 @@ def restored(build: Callable[[nnx.Rngs], Module], tensors: Mapping[str, np.ndarr
 
 def tensors_of(module: nnx.Module) -> Tensors:
     return {name: np.asarray(leaf, order="C") for name, leaf in _named(nnx.state(module)).items()}
-
-
-def tensors_digest(tensors: Mapping[str, np.ndarray]) -> str:
-    hashed = hashlib.sha256()
-    for name in sorted(tensors):
-        hashed.update(f"{name}{tensors[name].shape}".encode())
-        hashed.update(tensors[name].tobytes())
-    return hashed.hexdigest()[:32]
 
 
 def _named(state: nnx.State) -> dict[str, jax.Array]:

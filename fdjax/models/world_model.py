@@ -21,6 +21,7 @@ from fdjax.models.layers import (
     positions,
     time_features,
 )
+from fdjax.models.weights import Init
 
 Frames = Float[Array, "camera rows columns channel"]
 Tokens = Float[Array, "frame patch width"]
@@ -49,12 +50,12 @@ class Context(NamedTuple):
 
 
 class ActionEncoder(nnx.Module):
-    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         width = settings.width
-        self.stem = Linear(shape.action_features, width, dtype, rngs)
-        self.joints = Linear(settings.history * shape.joints, width, dtype, rngs) if settings.joints else None
-        self.positions = positions((settings.horizon, width), rngs)
-        self.encoder = Encoder(width, settings.heads, settings.mlp, settings.action_depth, dtype, rngs)
+        self.stem = Linear(shape.action_features, width, dtype, init)
+        self.joints = Linear(settings.history * shape.joints, width, dtype, init) if settings.joints else None
+        self.positions = positions((settings.horizon, width), init)
+        self.encoder = Encoder(width, settings.heads, settings.mlp, settings.action_depth, dtype, init)
 
     def __call__(
         self, actions: Float[Array, "horizon feature"], states: Float[Array, "history joint"]
@@ -68,12 +69,12 @@ class ActionEncoder(nnx.Module):
 
 
 class Block(nnx.Module):
-    def __init__(self, settings: ModelSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         width, heads = settings.width, settings.heads
-        self.over_time = Attention(width, heads, dtype, rngs) if settings.layout == "published" else None
-        self.over_space = Attention(width, heads, dtype, rngs)
-        self.to_actions = Attention(width, heads, dtype, rngs) if settings.cross_attention else None
-        self.mlp = Mlp(width, settings.mlp, width, dtype, rngs)
+        self.over_time = Attention(width, heads, dtype, init) if settings.layout == "published" else None
+        self.over_space = Attention(width, heads, dtype, init)
+        self.to_actions = Attention(width, heads, dtype, init) if settings.cross_attention else None
+        self.mlp = Mlp(width, settings.mlp, width, dtype, init)
         self.dropout = settings.dropout
 
     def __call__(
@@ -106,20 +107,20 @@ class Branch(nnx.Module):
     only: the history around each patch is embedded once and added to them.
     """
 
-    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         width, channels = settings.width, shape.channels
         folded = settings.layout == "folded"
-        self.stem = Linear(9 * channels if folded else channels, width, dtype, rngs)
-        self.fold = Linear(9 * channels * settings.history, width, dtype, rngs) if folded else None
-        self.times = positions((1 if folded else settings.history + 1, 1, 1, width), rngs)
-        self.rows = positions((1, shape.rows, 1, width), rngs)
-        self.columns = positions((1, 1, shape.columns, width), rngs)
+        self.stem = Linear(9 * channels if folded else channels, width, dtype, init)
+        self.fold = Linear(9 * channels * settings.history, width, dtype, init) if folded else None
+        self.times = positions((1 if folded else settings.history + 1, 1, 1, width), init)
+        self.rows = positions((1, shape.rows, 1, width), init)
+        self.columns = positions((1, 1, shape.columns, width), init)
         # Shift, scale and gate for the four layers, which all blocks share; then shift and scale for the head.
-        self.modulation = Linear(width, 14 * width, dtype, rngs, zero=True)
-        self.blocks = nnx.List([Block(settings, dtype, rngs) for _ in range(settings.depth)])
-        self.head = Linear(width, channels, dtype, rngs, zero=True)
+        self.modulation = Linear(width, 14 * width, dtype, init, zero=True)
+        self.blocks = nnx.List([Block(settings, dtype, init) for _ in range(settings.depth)])
+        self.head = Linear(width, channels, dtype, init, zero=True)
         self.next_head = (
-            Linear(width, channels, dtype, rngs, zero=True) if settings.next_frame_weight else None
+            Linear(width, channels, dtype, init, zero=True) if settings.next_frame_weight else None
         )
 
     def embed_history(self, history: Float[Array, "history rows columns channel"]) -> Tokens:
@@ -152,12 +153,12 @@ class Branch(nnx.Module):
 class WorldModel(nnx.Module):
     """One branch per camera; they share the action encoder and the time embedding."""
 
-    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         width = settings.width
-        self.actions = ActionEncoder(shape, settings, dtype, rngs)
-        self.pool = Linear(width, width, dtype, rngs)
-        self.time = Mlp(32, width, width, dtype, rngs)
-        self.branches = nnx.List([Branch(shape, settings, dtype, rngs) for _ in range(shape.cameras)])
+        self.actions = ActionEncoder(shape, settings, dtype, init)
+        self.pool = Linear(width, width, dtype, init)
+        self.time = Mlp(32, width, width, dtype, init)
+        self.branches = nnx.List([Branch(shape, settings, dtype, init) for _ in range(shape.cameras)])
         self.settings = settings
 
     def context(

@@ -17,7 +17,7 @@ from fdjax.errors import EpisodeError
 from fdjax.files import digest, file_digest
 from fdjax.models.dinov2 import Dinov2
 from fdjax.models.vae import Vae, unit_features
-from fdjax.models.weights import restored
+from fdjax.models.weights import Init, restored
 from fdjax.pipeline.run import Run
 from fdjax.pipeline.tensor_files import read_tensors
 from fdjax.runtime.images import prepare_image
@@ -98,8 +98,8 @@ class Encoder:
         for first in batches:
             yield from self._trunk(chain([first], batches))
 
-    def build_vae(self, rngs: nnx.Rngs) -> Vae:
-        return Vae(self.run.record.features, self.run.settings.vae, self._dtype, rngs)
+    def build_vae(self, init: Init) -> Vae:
+        return Vae(self.run.record.features, self.run.settings.vae, self._dtype, init)
 
     @property
     def _dtype(self) -> jnp.dtype:

@@ -24,10 +24,10 @@ _DIVERGED_LOSS = 1e4
 class TrainState(NamedTuple):
     weights: Weights
     optimiser: Any
-    step: Int[Array, ""]
-    loss: Float[Array, ""]
+    step: Int[Any, ""]
+    loss: Float[Any, ""]
     """A running mean, so that the host need only look now and then."""
-    diverged: Bool[Array, ""]
+    diverged: Bool[Any, ""]
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,10 @@ class Trainer:
         )
 
     def start(self, weights: Weights) -> TrainState:
-        zero = np.zeros((), np.float32)
-        optimiser = jax.jit(self.optimiser.init)(weights)
-        return TrainState(
-            weights, optimiser, jnp.asarray(zero, jnp.int32), jnp.asarray(zero), jnp.asarray(False)
-        )
+        """On the host. Every count and moment of AdamW starts at zero."""
+        optimiser = jax.eval_shape(self.optimiser.init, weights)
+        blank = TrainState([], optimiser, np.int32(0), np.float32(0), np.False_)
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), blank)._replace(weights=weights)
 
     def step(self, state: TrainState, batch: Any) -> TrainState:
         keys = self._keys(batch, state.step)
