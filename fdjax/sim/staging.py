@@ -1,0 +1,64 @@
+"""Episodes that end as they are meant to, found by drawing until one does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fdjax.data.labels import Label
+from fdjax.data.video import Image
+from fdjax.errors import UserError
+from fdjax.sim.choices import Camera
+from fdjax.sim.faults.fault import EARLIEST, Fault, Hooks
+from fdjax.sim.rollout import Rollout
+from fdjax.sim.scene import Scene
+from fdjax.sim.take import NewController, Take
+
+_SECONDS = (6.5, 7.5)
+_MAX_DRAWS = 400
+
+
+@dataclass(frozen=True)
+class StagedEpisode:
+    take: Take
+    hooks: Hooks
+    rollout: Rollout
+    label: Label
+
+    def pictures(self, camera: Camera) -> Iterator[Image]:
+        """To be read before the scene is used again."""
+        return (
+            self.take.picture(self.rollout.states, self.hooks, k, camera) for k in range(self.take.frames)
+        )
+
+
+def stage(
+    scene: Scene,
+    new_controller: NewController,
+    seed: np.random.SeedSequence,
+    mode: type[Fault] | None = None,
+    subtle: bool = False,
+) -> StagedEpisode:
+    """A success or, given a `mode`, an episode that fails with that fault and succeeds without it."""
+    # The length is drawn first and kept through every redraw, so it cannot depend on the outcome.
+    frames = round(np.random.default_rng(seed).uniform(*_SECONDS) * scene.fps)
+    margin = EARLIEST * scene.fps
+    for draw in range(_MAX_DRAWS):
+        take_seed, fault_seed = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, draw)).spawn(
+            2
+        )
+        take = Take(scene, new_controller, frames, take_seed)
+        rehearsal = take.play(Hooks())
+        if not rehearsal.success or not rehearsal.held_times():
+            continue
+        if mode is None:
+            return StagedEpisode(take, Hooks(), rehearsal, Label(success=True))
+        fault = mode(scene, rehearsal, np.random.default_rng(fault_seed), subtle)
+        rollout = take.play(fault)
+        onset = None if rollout.success else take.onset(fault, rollout)
+        if onset is not None and margin <= onset < frames - margin:
+            return StagedEpisode(take, fault, rollout, Label(False, onset, fault.category, fault.mode))
+    wanted = f"failure by {mode.mode}" if mode else "success"
+    raise UserError(
+        f"{_MAX_DRAWS} draws gave no {wanted}. Use a higher frame rate, or a more reliable controller."
+    )
