@@ -1,7 +1,7 @@
 """Settings from a preset, a YAML file and overrides, in that order."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any, get_args
@@ -9,7 +9,7 @@ from typing import Any, get_args
 import yaml
 from pydantic import ValidationError
 
-from fdjax.config.settings import Preset, Settings
+from fdjax.config.settings import Preset, Section, Settings
 from fdjax.errors import UserError
 from fdjax.files import read_text
 
@@ -67,6 +67,17 @@ def flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
         else:
             flat[str(name)] = value
     return flat
+
+
+def explained(section: Section, prefix: str = "") -> Iterator[tuple[str, str, str]]:
+    """Each setting's name, its value as it is typed, and its meaning."""
+    for name, field in type(section).model_fields.items():
+        value = getattr(section, name)
+        if isinstance(value, Section):
+            yield from explained(value, f"{name}.")
+        else:
+            text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+            yield prefix + name, text, field.description or ""
 
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ from pydantic import (
 
 Preset = Literal["small", "base", "paper"]
 Precision = Literal["float32", "bfloat16"]
+DetectorKind = Literal["world_model", "logpzo", "rnd", "nearest"]
 Solver = Literal["euler", "midpoint", "heun", "kutta38"]
 
 
@@ -170,7 +171,7 @@ class Settings(Section):
     """The preset that the other settings start from."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds the split, the weights and the batches."""
-    detector: Literal["world_model", "logpzo", "rnd", "nearest"] = "world_model"
+    detector: DetectorKind = "world_model"
     """The world model, or one of the baselines."""
     data: DataSettings = DataSettings()
     trunk: TrunkSettings = TrunkSettings()

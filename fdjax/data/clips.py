@@ -35,6 +35,11 @@ class Clip(NamedTuple):
     """One array per camera."""
     motion: Motion
 
+    def until(self, stop: int) -> "Clip":
+        commands, origins, states = self.motion
+        motion = Motion(commands[: stop - 1], origins[:stop], states[:stop])
+        return Clip(tuple(camera[:stop] for camera in self.latents), motion)
+
 
 class Window(NamedTuple):
     """What a detector sees for one score. Holds NumPy arrays on the host and JAX arrays in a kernel."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from fdjax.config.loading import Overrides, describe, differences, flatten, override
 from fdjax.config.settings import Settings
 from fdjax.data.clips import Windowing
+from fdjax.data.episodes import Episode
 from fdjax.data.robot import Robot
 from fdjax.errors import UserError
 from fdjax.files import PARTIAL_SUFFIX, read_json, write_text
@@ -31,6 +33,10 @@ class Recording(BaseModel, frozen=True):
     dataset: str
     episode_index: int
     fingerprint: str
+
+    @classmethod
+    def of(cls, episode: Episode, fingerprint: str) -> "Recording":
+        return cls(dataset=episode.dataset.name, episode_index=episode.meta.index, fingerprint=fingerprint)
 
 
 class LeftOut(BaseModel, frozen=True):
@@ -77,6 +83,11 @@ class Run:
     @property
     def windowing(self) -> Windowing:
         return Windowing(self.settings.model, self.record.robot)
+
+    @cached_property
+    def seen(self) -> frozenset[str]:
+        """The fingerprints of the episodes that trained or scaled it."""
+        return frozenset(item.fingerprint for item in (*self.record.trained, *self.record.held_out))
 
     @property
     def finished(self) -> bool:

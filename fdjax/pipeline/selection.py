@@ -35,8 +35,7 @@ class Demonstration:
 
     @property
     def recording(self) -> Recording:
-        name = self.episode.dataset.name
-        return Recording(dataset=name, episode_index=self.episode.meta.index, fingerprint=self.fingerprint)
+        return Recording.of(self.episode, self.fingerprint)
 
 
 class Selection:

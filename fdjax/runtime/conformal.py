@@ -38,6 +38,12 @@ def conformal_threshold(peaks: Sequence[float], alpha: float) -> float:
     return float(sorted(peaks)[conformal_rank(len(peaks), alpha) - 1])
 
 
+def outlying_peaks(peaks: Sequence[float]) -> list[int]:
+    """The places of peaks far above the rest, beyond Tukey's outer fence: perhaps failures taken for successes."""
+    low, high = np.quantile(peaks, [0.25, 0.75])
+    return np.flatnonzero(np.array(peaks) > high + 3 * (high - low)).tolist()
+
+
 @dataclass(frozen=True)
 class Threshold:
     """`centre + height * spread` at each step; past the last step, the last value holds.

@@ -1,0 +1,166 @@
+"""train, validate, calibrate and score."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+import fdjax
+from fdjax.cli.arguments import DatasetFolder, EpisodeIds, LabelsFile, Overrides, RunFolder, joined
+from fdjax.cli.output import fail_if_unscored, print_json, print_table
+from fdjax.config.settings import DetectorKind
+
+
+@dataclass
+class Train:
+    """Train a detector on successful demonstrations. The same command resumes an interrupted run.
+
+    Any setting can be given too, as in --model.width 128; `fdjax settings` lists them.
+    """
+
+    datasets: Annotated[list[str], tyro.conf.Positional, tyro.conf.arg(metavar="DATASET...")]
+    """LeRobot datasets of one robot."""
+    out: Annotated[Path, tyro.conf.arg(metavar="RUN")]
+    """A new folder for the run."""
+    config: Annotated[str | None, tyro.conf.arg(metavar="small|base|paper|FILE")] = None
+    """A preset or a YAML file. Default: small on a CPU, base on an accelerator."""
+    camera: Annotated[list[list[str]], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="NAME...")] = field(
+        default_factory=list
+    )
+    """The cameras to watch. Default: the one wrist camera, or the only camera."""
+    episodes: EpisodeIds = None
+    detector: DetectorKind | None = None
+    """A baseline in place of the world model."""
+    steps: int | None = None
+    """Training steps of the detector."""
+    seed: int | None = None
+
+    def __call__(self, overrides: Overrides) -> None:
+        cameras = ",".join(name for names in self.camera for name in names) or None
+        flags: Overrides = {
+            "data.cameras": cameras,
+            "detector": self.detector,
+            "train.steps": self.steps,
+            "seed": self.seed,
+        }
+        run = fdjax.train(
+            self.datasets,
+            self.out,
+            config=self.config,
+            episodes=self.episodes,
+            overrides=joined(overrides, flags),
+        )
+        record = run.record
+        print(
+            f"{run.folder} is trained on {len(record.trained)} episodes, with {len(record.held_out)} held out and "
+            f"{len(record.left_out)} left out. Next: `fdjax validate`, then `fdjax calibrate`, on other episodes."
+        )
+
+
+@dataclass
+class Validate:
+    """Say whether the camera and the model are good enough, from successes that it was not trained on."""
+
+    run: RunFolder
+    dataset: DatasetFolder
+    episodes: EpisodeIds = None
+    json: bool = False
+    """Print JSON."""
+
+    def __call__(self, overrides: Overrides) -> None:
+        result = fdjax.validate(self.run, self.dataset, episodes=self.episodes, overrides=overrides)
+        if self.json:
+            print_json(result)
+        else:
+            print(
+                f"Counterfactual accuracy: {result.counterfactual_accuracy:.3f}, over {result.windows} windows of "
+                f"{result.episodes} episodes.\n"
+            )
+            print_table(
+                ("Injected fault", "AUROC", "Detected"),
+                (
+                    (name.replace("_", " "), f"{item.auroc:.3f}", f"{item.detected:.0%}")
+                    for name, item in result.faults.items()
+                ),
+            )
+            print(f"\n{result.verdict}")
+        fail_if_unscored(result.unscored)
+
+
+@dataclass
+class Calibrate:
+    """Set the alarm threshold from successful rollouts of the policy that will be watched."""
+
+    run: RunFolder
+    dataset: DatasetFolder
+    labels: LabelsFile = None
+    all_successful: bool = False
+    """State that every episode succeeded."""
+    alpha: float = 0.05
+    """The share of successes that may raise a false alarm."""
+    per_task: bool = False
+    """A threshold for each task."""
+    band: bool = False
+    """A threshold that varies over the episode. It needs more successes."""
+    episodes: EpisodeIds = None
+
+    def __call__(self, overrides: Overrides) -> None:
+        result = fdjax.calibrate(
+            self.run,
+            self.dataset,
+            labels=self.labels,
+            all_successful=self.all_successful,
+            alpha=self.alpha,
+            per_task=self.per_task,
+            band=self.band,
+            episodes=self.episodes,
+            overrides=overrides,
+        )
+        for item in result.thresholds:
+            low, high = item.false_alarm_range
+            print(
+                f"{'Band height' if result.band else 'Threshold'}{f' for {item.task!r}' if item.task else ''}: "
+                f"{item.threshold.height:.4g}, from {item.threshold.count} successes at alpha {result.alpha:g}. Its "
+                f"true false-alarm rate lies between {low:.1%} and {high:.1%}, with 90% probability."
+            )
+            for index in item.suspects:
+                print(
+                    f"The peak of episode {index} is far above the rest. Watch it: if it failed, calibrate again "
+                    "without it, since it raises the threshold."
+                )
+
+
+@dataclass
+class Score:
+    """Write a score for every frame, with alarms once the run is calibrated."""
+
+    run: RunFolder
+    dataset: DatasetFolder
+    out: Annotated[Path, tyro.conf.arg(metavar="FILE.parquet")]
+    """The scores file."""
+    episodes: EpisodeIds = None
+
+    def __call__(self, overrides: Overrides) -> None:
+        result = fdjax.score(self.run, self.dataset, self.out, episodes=self.episodes, overrides=overrides)
+        quiet = "none" if result.calibrated else "not calibrated"
+        print_table(
+            ("Episode", "Peak", "First alarm", "Channel"),
+            (
+                (
+                    item.episode_index,
+                    f"{item.peak:.4g}",
+                    quiet if item.alarm_frame is None else f"frame {item.alarm_frame}",
+                    item.channel,
+                )
+                for item in result.episodes
+            ),
+        )
+        alarmed = sum(item.alarm_frame is not None for item in result.episodes)
+        summary = (
+            f"{alarmed} of {len(result.episodes)} scored episodes raised an alarm"
+            if result.calibrated
+            else "Alarms need `fdjax calibrate`"
+        )
+        print(f"\n{summary}. The scores are in {result.path}.")
+        fail_if_unscored(result.unscored)

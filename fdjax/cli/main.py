@@ -1,0 +1,60 @@
+"""The `fdjax` command."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import tyro
+
+from fdjax.cli import detect, settings, sim
+from fdjax.cli.arguments import split_overrides
+from fdjax.errors import UserError
+
+Command = detect.Train | detect.Validate | detect.Calibrate | detect.Score | sim.Sim | settings.Settings
+
+_DESCRIPTION = "Failure detection for learned robot policies, trained on successful demonstrations alone."
+
+
+class _ToStderr(logging.Handler):
+    """Looks the stream up for each message, since a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(
+            f"{'Warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}",
+            file=sys.stderr,
+        )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments == ["--version"]:
+        print(f"fdjax {version('fdjax')}")
+        return 0
+    log = logging.getLogger("fdjax")
+    log.handlers, log.propagate = [_ToStderr()], False
+    log.setLevel(logging.INFO)
+    try:
+        rest, overrides = split_overrides(arguments or ["--help"])
+        command: Command = tyro.cli(
+            Command,  # type: ignore[call-overload]
+            args=rest,
+            prog="fdjax",
+            description=_DESCRIPTION,
+            config=(tyro.conf.FlagCreatePairsOff,),
+        )
+        command(overrides)
+    except UserError as error:
+        print(f"fdjax: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(
+            f"fdjax: {where}{error.strerror or error}. Check the path, its permissions and the free space.",
+            file=sys.stderr,
+        )
+        return 2
+    except KeyboardInterrupt:
+        print("fdjax: interrupted. The same command takes up the work again.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,73 @@
+"""Thresholds as a run stores them. Each belongs to the weights, score settings and precision it was made with."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from fdjax.config.loading import describe, differences
+from fdjax.errors import UserError
+from fdjax.files import digest, file_digest, read_json, write_text
+from fdjax.pipeline.run import Recording, Run
+from fdjax.runtime.conformal import Threshold
+from fdjax.runtime.readout import Readout
+
+ANY_TASK = ""
+
+
+class Calibration(BaseModel, frozen=True):
+    made_with: dict[str, Any]
+    readout: Readout
+    """The scales that the scores were made with, so that rounding on another machine cannot move them."""
+    alpha: float
+    band: bool
+    per_task: bool
+    thresholds: dict[str, Threshold]
+    episodes: tuple[Recording, ...]
+
+    def threshold(self, task: str) -> Threshold:
+        if self.per_task and task not in self.thresholds:
+            raise UserError(
+                f"The thresholds are per task, and there is none for {task!r}. Calibrate on episodes of every "
+                "task, or without --per-task."
+            )
+        return self.thresholds[task if self.per_task else ANY_TASK]
+
+
+def made_with(run: Run) -> dict[str, Any]:
+    """All that a score depends on, apart from the episode."""
+    parts = ("vae", "detector", "held_out", *(("trunk",) if run.record.trunk else ()))
+    return {
+        "weights": digest([file_digest(run.tensor_file(part)) for part in parts]),
+        "score": run.settings.score.model_dump(),
+        "compute": {"precision": run.settings.compute.precision},
+    }
+
+
+def store_calibration(run: Run, calibration: Calibration) -> None:
+    write_text(_path(run, calibration.made_with), calibration.model_dump_json(indent=1))
+
+
+def find_calibration(run: Run, wanted: dict[str, Any]) -> Calibration | None:
+    path = _path(run, wanted)
+    return _read(path) if path.is_file() else None
+
+
+def check_no_other(run: Run, wanted: dict[str, Any]) -> None:
+    """A calibrated run must not give scores without alarms because one setting differs."""
+    for path in sorted(_path(run, wanted).parent.glob("*.json")):
+        raise UserError(
+            f"The threshold of {run.folder} was made under other conditions: there, "
+            f"{differences(_read(path).made_with, wanted)}. Use the same settings, or calibrate with these."
+        )
+
+
+def _path(run: Run, conditions: dict[str, Any]) -> Path:
+    return run.folder / "calibrations" / f"{digest(conditions)}.json"
+
+
+def _read(path: Path) -> Calibration:
+    try:
+        return Calibration.model_validate(read_json(path))
+    except ValidationError as error:
+        raise UserError(f"{path} is damaged ({describe(error)}). Delete it and calibrate again.") from None
