@@ -7,11 +7,12 @@ from fdjax.errors import UserError
 
 if TYPE_CHECKING:
     from fdjax.pipeline.calibrate import calibrate
+    from fdjax.pipeline.evaluate import evaluate
     from fdjax.pipeline.score import score
     from fdjax.pipeline.train import train
     from fdjax.pipeline.validate import validate
 
-__all__ = ["UserError", "calibrate", "score", "train", "validate"]
+__all__ = ["UserError", "calibrate", "evaluate", "score", "train", "validate"]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,11 +7,19 @@ from importlib.metadata import version
 
 import tyro
 
-from fdjax.cli import detect, settings, sim
+from fdjax.cli import detect, evaluate, settings, sim
 from fdjax.cli.arguments import split_overrides
 from fdjax.errors import UserError
 
-Command = detect.Train | detect.Validate | detect.Calibrate | detect.Score | sim.Sim | settings.Settings
+Command = (
+    detect.Train
+    | detect.Validate
+    | detect.Calibrate
+    | detect.Score
+    | evaluate.Evaluate
+    | sim.Sim
+    | settings.Settings
+)
 
 _DESCRIPTION = "Failure detection for learned robot policies, trained on successful demonstrations alone."
 

@@ -6,13 +6,15 @@ from typing import TypedDict
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.stats import rankdata
+from scipy.optimize import brentq
+from scipy.stats import norm, rankdata
 
 from fdjax.data.labels import Label
 from fdjax.evaluation.curves import Curve
 from fdjax.runtime.conformal import Threshold, episodes_needed
 
-_DRAWS = 200
+DRAWS = 200
+
 _RESAMPLES = 2000
 
 
@@ -67,8 +69,7 @@ class Outcomes:
 
 def auroc(failures: Sequence[float], successes: Sequence[float]) -> float:
     """The chance that a failure scores above a success; a tie counts half."""
-    ranks = rankdata([*failures, *successes])[: len(failures)]
-    return float((ranks.mean() - (len(failures) + 1) / 2) / len(successes))
+    return float(_aurocs(np.asarray(failures), np.asarray(successes)))
 
 
 def peak_auroc(cases: Sequence[Case]) -> Estimate | None:
@@ -87,20 +88,32 @@ def equal_length_auroc(cases: Sequence[Case]) -> Estimate | None:
 
 
 def timer(cases: Sequence[Case]) -> list[Case]:
-    """The baseline that looks at nothing: its score is the time since the episode began."""
-    return [
-        replace(case, curve=replace(case.curve, scores=case.curve.frames / case.curve.fps)) for case in cases
-    ]
+    """The baseline that looks at nothing: its score is the time that the episode has been running."""
+    return [replace(case, curve=elapsed(case.curve)) for case in cases]
+
+
+def elapsed(curve: Curve) -> Curve:
+    """The timer's curve, in seconds from the first score."""
+    return replace(curve, scores=(curve.frames - curve.frames[0]) / curve.fps)
+
+
+def fit_threshold(curves: Sequence[Curve], alpha: float, band: bool) -> Threshold:
+    return (Threshold.band if band else Threshold.constant)([curve.scores for curve in curves], alpha)
+
+
+def can_calibrate(case: Case) -> bool:
+    """As in `fdjax calibrate`, only a success with finite scores can give a threshold."""
+    return case.label.success and bool(np.isfinite(case.curve.peak))
 
 
 def under_threshold(cases: Sequence[Case], threshold_of: Callable[[str], Threshold]) -> AlarmMetrics:
     """`threshold_of` a task, made from other episodes than these."""
-    results = np.array([[_outcome(case, threshold_of(case.curve.task)) for case in cases]])
+    results = np.array([_outcome(case, threshold_of(case.curve.task)) for case in cases]).reshape(1, -1, 3)
     return _summary(cases, Outcomes(*results.transpose(2, 0, 1)))
 
 
 def draw_size(successes: int, alpha: float, band: bool) -> int | None:
-    """About half of the successes, at a count where the bound is tight; None if there are too few to split."""
+    """About half of the successes, at a count where the bound is tight; None if too few to split."""
     needed = episodes_needed(alpha, band)
     if successes <= needed:
         return None
@@ -110,14 +123,12 @@ def draw_size(successes: int, alpha: float, band: bool) -> int | None:
 def over_draws(cases: Sequence[Case], alpha: float, size: int, band: bool = False) -> AlarmMetrics:
     """Averaged over random draws of `size` successes to calibrate on, each judged on the other episodes."""
     random = np.random.default_rng(0)
-    successes = [index for index, case in enumerate(cases) if case.label.success]
-    results = np.empty((_DRAWS, len(cases), 3))
+    successes = [index for index, case in enumerate(cases) if can_calibrate(case)]
+    results = np.empty((DRAWS, len(cases), 3))
     known: dict[Threshold, list[tuple[float, float, float]]] = {}
     for result in results:
         drawn = random.choice(successes, size, replace=False)
-        threshold = (Threshold.band if band else Threshold.constant)(
-            [cases[i].curve.scores for i in drawn], alpha
-        )
+        threshold = fit_threshold([cases[index].curve for index in drawn], alpha, band)
         if threshold not in known:
             known[threshold] = [_outcome(case, threshold) for case in cases]
         result[:] = known[threshold]
@@ -135,14 +146,16 @@ def _outcome(case: Case, threshold: Threshold) -> tuple[float, float, float]:
 
 
 def _summary(cases: Sequence[Case], outcomes: Outcomes) -> AlarmMetrics:
-    failed = np.array([not case.label.success for case in cases])
+    failed = np.array([not case.label.success for case in cases], bool)
     detected, false = _rates(outcomes.alarm[:, failed], 0), _rates(outcomes.alarm[:, ~failed], 1)
     balanced = f1 = None
     if detected is not None and false is not None:
-        successes = np.isfinite(outcomes.alarm[0, ~failed]).sum()
         balanced = (detected + 1 - false) / 2
-        f1 = 2 * detected / (1 + detected + false * successes / failed.sum())
-    modes = np.array([f"{case.label.category}\n{case.label.mode}" for case in cases])
+        # At the share of failures in all the cases: leaving the drawn successes out would flatter it.
+        f1 = 2 * detected / (1 + detected + false * (~failed).sum() / failed.sum())
+    modes: dict[tuple[str, str], list[int]] = {}
+    for index in np.flatnonzero(failed).tolist():
+        modes.setdefault((cases[index].label.category, cases[index].label.mode), []).append(index)
     return AlarmMetrics(
         detection_rate=_estimate(detected),
         false_alarm_rate=_estimate(false),
@@ -152,13 +165,13 @@ def _summary(cases: Sequence[Case], outcomes: Outcomes) -> AlarmMetrics:
         time_to_alarm=_estimate(_medians(outcomes.delay)),
         by_mode=[
             ModeMetrics(
-                category=cases[members.argmax()].label.category,
-                mode=cases[members.argmax()].label.mode,
-                failures=int(members.sum()),
+                category=category,
+                mode=mode,
+                failures=len(members),
                 detection_rate=_estimate(_rates(outcomes.alarm[:, members], 0)),
                 time_to_alarm=_estimate(_medians(outcomes.delay[:, members])),
             )
-            for members in (failed & (modes == mode) for mode in np.unique(modes[failed]))
+            for (category, mode), members in sorted(modes.items())
         ],
     )
 
@@ -184,27 +197,48 @@ def _medians(delays: Float[np.ndarray, "threshold episode"]) -> Float[np.ndarray
     if not found:
         return None
     random = np.random.default_rng(0)
-    rows = (found[index % len(found)] for index in range(_RESAMPLES // 4))
-    return np.array(
-        [np.median(np.concatenate(found)), *(np.median(random.choice(row, len(row))) for row in rows)]
-    )
+    resampled = (random.choice(row, (_RESAMPLES // len(found), len(row))) for row in found)
+    return np.hstack([np.median(np.concatenate(found)), *(np.median(rows, axis=1) for rows in resampled)])
 
 
 def _auroc_estimate(
     cases: Sequence[Case], steps: Callable[[Case], Bool[np.ndarray, "step"]]
 ) -> Estimate | None:
-    peaks = np.array(
-        [np.nan_to_num(case.curve.scores[steps(case)], nan=np.inf).max(initial=-np.inf) for case in cases]
-    )
-    failed = np.array([not case.label.success for case in cases])
+    """The bootstrap's interval is widened to a score interval, which leaves doubt about an AUROC of 1."""
+    seen = (case.curve.scores[steps(case)] for case in cases)
+    peaks = np.array([np.where(np.isfinite(scores), scores, np.inf).max(initial=-np.inf) for scores in seen])
+    failed = np.array([not case.label.success for case in cases], bool)
     sides = (peaks[failed], peaks[~failed])
     if not all(map(len, sides)):
         return None
     random = np.random.default_rng(0)
-    resampled = (
-        auroc(*(random.choice(side, len(side)).tolist() for side in sides)) for _ in range(_RESAMPLES // 2)
+    value = float(_aurocs(*sides))
+    resampled = _aurocs(*(random.choice(side, (_RESAMPLES // 2, len(side))) for side in sides))
+    low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
+    counts = (len(sides[0]), len(sides[1]))
+    return Estimate(
+        value=value,
+        low=min(low, _lowest_auroc(value, *counts)),
+        high=max(high, 1 - _lowest_auroc(1 - value, *counts)),
     )
-    return _estimate(np.array([auroc(*(side.tolist() for side in sides)), *resampled]))
+
+
+def _aurocs(
+    failures: Float[np.ndarray, "*batch failure"], successes: Float[np.ndarray, "*batch success"]
+) -> Float[np.ndarray, "*batch"]:
+    count = failures.shape[-1]
+    ranks = rankdata(np.concatenate([failures, successes], axis=-1), axis=-1)[..., :count]
+    return (ranks.mean(axis=-1) - (count + 1) / 2) / successes.shape[-1]
+
+
+def _lowest_auroc(value: float, failures: int, successes: int) -> float:
+    """The true AUROC under which `value` is 1.96 deviations too high, by Newcombe's variance."""
+
+    def excess(true: float) -> float:
+        shape = 1 + ((failures + successes) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+        return value - true - norm.ppf(0.975) * np.sqrt(true * (1 - true) * shape / (failures * successes))
+
+    return float(brentq(excess, 0, min(value, 1 - 1e-12))) if value else 0.0
 
 
 def _estimate(values: Float[np.ndarray, "1+resample"] | None) -> Estimate | None:

@@ -1,0 +1,71 @@
+"""`fdjax evaluate`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import tyro
+
+import fdjax
+from fdjax.cli.arguments import DatasetFolder, EpisodeIds, LabelsFile, Overrides, RunFolder
+from fdjax.cli.output import fail_if_unscored, print_table
+
+if TYPE_CHECKING:
+    from fdjax.pipeline.evaluate import Evaluation
+
+_RANKED = 10
+
+
+@dataclass
+class Evaluate:
+    """Write metrics and an HTML report with every episode's video. Without labels, rank the episodes."""
+
+    run: RunFolder
+    dataset: DatasetFolder
+    out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
+    """The folder for metrics.json and report.html."""
+    labels: LabelsFile = None
+    episodes: EpisodeIds = None
+    alpha: Annotated[float | None, tyro.conf.arg(metavar="FLOAT")] = None
+    """The false-alarm bound of the calibration draws. Default: the stored calibration's, or 0.05."""
+    band: bool = False
+    """Draw thresholds that vary over the episode."""
+
+    def __call__(self, overrides: Overrides) -> None:
+        result = fdjax.evaluate(
+            self.run,
+            self.dataset,
+            self.out,
+            labels=self.labels,
+            episodes=self.episodes,
+            alpha=self.alpha,
+            band=self.band,
+            overrides=overrides,
+        )
+        print_evaluation(result)
+        fail_if_unscored(result.unscored)
+
+
+def print_evaluation(result: "Evaluation") -> None:
+    from fdjax.evaluation import wording
+
+    metrics = result.metrics
+    print(f"{wording.census(metrics)}.\n")
+    columns, rows = wording.figure_table(metrics)
+    if rows:
+        print_table(("With 95% intervals", *columns), ((title, *cells) for title, cells in rows))
+    else:
+        print_table(
+            ("Episode", "Outcome", "Peak", "Channel"),
+            (
+                (
+                    row["episode_index"],
+                    wording.OUTCOMES[row["outcome"]],
+                    "n/a" if row["peak"] is None else f"{row['peak']:.4g}",
+                    row["channel"] or "",
+                )
+                for row in metrics["episodes"][:_RANKED]
+            ),
+        )
+    print("", wording.threshold_note(metrics), *wording.notes(metrics), sep="\n")
+    print(f"\nMetrics: {result.metrics_path}\nReport:  {result.report_path}")

@@ -1,0 +1,153 @@
+"""Scored episodes and their labels to the content of metrics.json."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fdjax.evaluation.curves import Curve, Unscored
+from fdjax.evaluation.metrics import (
+    DRAWS,
+    AlarmMetrics,
+    Case,
+    can_calibrate,
+    draw_size,
+    elapsed,
+    equal_length_auroc,
+    fit_threshold,
+    over_draws,
+    peak_auroc,
+    timer,
+    under_threshold,
+)
+from fdjax.evaluation.verdicts import Entry, in_order, judge
+from fdjax.runtime.conformal import Threshold, episodes_needed
+
+Metrics = dict[str, Any]
+"""metrics.json, as docs/evaluation.md describes it."""
+
+MARK = "fdjax.metrics"
+
+_DEFAULT_ALPHA = 0.05
+_ALARM_FIGURES = tuple(name for name in AlarmMetrics.__annotations__ if name != "by_mode")
+_MODE_FIGURES = ("detection_rate", "time_to_alarm")
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A run's calibration."""
+
+    alpha: float
+    band: bool
+    per_task: bool
+    thresholds: Mapping[str, Threshold]
+    """For every task that is evaluated."""
+    curves: Sequence[Curve] = ()
+    """Of the episodes that it was made from, if all are at hand: the timer then calibrates on them too."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    metrics: Metrics
+    curves: Mapping[int, Curve]
+    thresholds: Mapping[str, Threshold]
+    """By task, those behind the episodes' outcomes. Empty if there are none."""
+
+
+def assess(
+    entries: Sequence[Entry],
+    stored: Stored | None = None,
+    *,
+    alpha: float | None = None,
+    band: bool = False,
+    run: str = "",
+    dataset: str = "",
+) -> Assessment:
+    """`alpha` and `band` are for the calibration draws, and default to the stored calibration's."""
+    curves = {e.result.episode_index: e.result for e in entries if isinstance(e.result, Curve)}
+    cases = [
+        Case(e.result, e.label) for e in entries if isinstance(e.result, Curve) and e.label and not e.excluded
+    ]
+    alpha = alpha or (stored.alpha if stored else _DEFAULT_ALPHA)
+    band = band or (stored is not None and stored.band)
+    usable = [case.curve for case in cases if can_calibrate(case)]
+    size = draw_size(len(usable), alpha, band)
+    drawn = over_draws(cases, alpha, size, band) if size else None
+
+    thresholds: Mapping[str, Threshold] = {}
+    if stored:
+        thresholds = stored.thresholds
+    elif size:
+        thresholds = dict.fromkeys((entry.task for entry in entries), fit_threshold(usable, alpha, band))
+
+    timed, timer_source, timer_alarms = timer(cases), None, None
+    if stored and stored.curves:
+        timer_source, timer_alarms = "stored", under_threshold(timed, _timer_thresholds(stored).__getitem__)
+    elif size:
+        timer_source, timer_alarms = "draws", over_draws(timed, alpha, size, band)
+
+    headline = under_threshold(cases, thresholds.__getitem__) if stored else drawn
+    verdicts = in_order(judge(entry, thresholds.get(entry.task)) for entry in entries)
+    rule = {"alpha": alpha, "band": band}
+    draws = rule | {"size": size, "draws": DRAWS}
+    metrics = {
+        MARK: 1,
+        "run": run,
+        "dataset": dataset,
+        "labelled": any(entry.label for entry in entries),
+        "counts": {
+            "episodes": len(entries),
+            "unscored": len(entries) - len(curves),
+            "excluded": sum(verdict.outcome == "excluded" for verdict in verdicts),
+            "failures": sum(not case.label.success for case in cases),
+            "successes": sum(case.label.success for case in cases),
+            "not_finite": sum(verdict.finite is False for verdict in verdicts),
+        },
+        "source": "stored" if stored else "draws" if size else None,
+        **_figures(headline, cases),
+        "over_draws": draws | _figures(drawn, None) if drawn else None,
+        "successes_for_draws": episodes_needed(alpha, band) + 1,
+        "timer": {"source": timer_source, **_figures(timer_alarms, timed)},
+        "threshold": _described(thresholds, stored, rule),
+        "unscored": [asdict(entry.result) for entry in entries if isinstance(entry.result, Unscored)],
+        "episodes": [asdict(verdict) for verdict in verdicts],
+    }
+    return Assessment(metrics, curves, thresholds)
+
+
+def _timer_thresholds(stored: Stored) -> dict[str, Threshold]:
+    clocks = [elapsed(curve) for curve in stored.curves]
+    if not stored.per_task:
+        return dict.fromkeys(stored.thresholds, fit_threshold(clocks, stored.alpha, stored.band))
+    return {
+        task: fit_threshold([clock for clock in clocks if clock.task == task], stored.alpha, stored.band)
+        for task in stored.thresholds
+    }
+
+
+def _described(
+    thresholds: Mapping[str, Threshold], stored: Stored | None, rule: Mapping[str, object]
+) -> dict[str, object] | None:
+    if not thresholds:
+        return None
+    return {
+        "source": "stored" if stored else "dataset",
+        **({"alpha": stored.alpha, "band": stored.band} if stored else rule),
+        "per_task": stored is not None and stored.per_task,
+        "heights": {task: threshold.height for task, threshold in thresholds.items()},
+    }
+
+
+def _figures(alarms: Mapping[str, Any] | None, ranked: Sequence[Case] | None) -> dict[str, Any]:
+    estimates = {name: alarms[name] if alarms else None for name in _ALARM_FIGURES}
+    if ranked is not None:
+        estimates |= {"auroc": peak_auroc(ranked), "equal_length_auroc": equal_length_auroc(ranked)}
+    modes = alarms["by_mode"] if alarms else []
+    by_mode = [mode | _flat({name: mode[name] for name in _MODE_FIGURES}) for mode in modes]
+    return _flat(estimates) | {"by_mode": by_mode}
+
+
+def _flat(estimates: Mapping[str, Any]) -> dict[str, Any]:
+    """Plain numbers under their names, which is what a script wants, and the intervals beside them."""
+    return {name: item and item["value"] for name, item in estimates.items()} | {
+        "intervals": {name: item and [item["low"], item["high"]] for name, item in estimates.items()}
+    }

@@ -1,0 +1,122 @@
+// The score over time, with the threshold, the onset, the alarms and a cursor.
+
+function roundValues(low, high, count) {
+  const rough = (high - low) / count;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const gap = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+  const first = Math.ceil(low / gap);
+  return Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, index) => (first + index) * gap);
+}
+
+function valueRange(reel) {
+  const values = [...reel.scores, ...(reel.levels ?? [])].filter((value) => value !== null);
+  if (!values.length) return [0, 1];
+  const low = values.reduce((a, b) => Math.min(a, b));
+  const high = values.reduce((a, b) => Math.max(a, b));
+  const room = (high - low || Math.abs(high) || 1) * 0.08;
+  return [low - room, high + room];
+}
+
+class Chart {
+  constructor(onScrub) {
+    this.svg = byId("chart");
+    const scrub = (event) => {
+      const place = event.clientX - this.svg.getBoundingClientRect().left;
+      const distances = this.reel.frames.map((frame) => Math.abs(this.x(frame) - place));
+      onScrub(distances.reduce((best, distance, tick) => (distance < distances[best] ? tick : best), 0));
+    };
+    this.svg.addEventListener("pointerdown", (event) => {
+      this.svg.setPointerCapture(event.pointerId);
+      scrub(event);
+    });
+    this.svg.addEventListener("pointermove", (event) => {
+      if (this.svg.hasPointerCapture(event.pointerId)) scrub(event);
+    });
+    new ResizeObserver(([{ contentRect }]) => {
+      if (contentRect.width) this.show(this.episode, this.reel, this.tick);
+    }).observe(this.svg);
+  }
+
+  show(episode, reel, tick) {
+    Object.assign(this, { episode, reel });
+    const { width, height } = this.svg.getBoundingClientRect();
+    const [left, right, top, bottom] = [50, width - 12, 22, height - 22];
+    const [first, last] = [reel.frames[0], Math.max(reel.frames.at(-1), episode.onset_frame ?? 0)];
+    const [low, high] = valueRange(reel);
+    this.box = { left, right, top, bottom };
+    this.x = (frame) => left + ((frame - first) / (last - first || 1)) * (right - left);
+    this.y = (value) => bottom - ((value - low) / (high - low)) * (bottom - top);
+    this.cursor = shape("path", { class: "cursor" });
+    this.dot = shape("circle", { r: 5 });
+    this.svg.replaceChildren(
+      ...roundValues(low, high, 6).flatMap((value) => [
+        shape("path", { class: "grid", d: `M${left} ${this.y(value)}H${right}` }),
+        this.label("tick", left - 8, this.y(value) + 4, "end", number(value)),
+      ]),
+      ...roundValues(first / reel.fps, Math.max(last, first + 1) / reel.fps, width / 80).map((time) =>
+        this.label("tick", this.x(time * reel.fps), height - 5, "middle", `${number(time)} s`),
+      ),
+      ...this.curves(),
+      ...this.marks(),
+      this.cursor,
+      this.dot,
+    );
+    this.point(tick);
+  }
+
+  point(tick) {
+    this.tick = tick;
+    const x = this.x(this.reel.frames[tick]);
+    const score = this.reel.scores[tick - this.reel.lead] ?? null;
+    this.cursor.setAttribute("d", `M${x} ${this.box.top}V${this.box.bottom}`);
+    filled(this.dot, { cx: x, cy: this.y(score ?? 0), visibility: score === null ? "hidden" : "visible" }, []);
+  }
+
+  curves() {
+    const { scores, levels, alarms, frames, lead } = this.reel;
+    const { left, right, top, bottom } = this.box;
+    const at = (step) => this.x(frames[step + lead]);
+    const path = (name, values, piece) => shape("path", { class: name, d: values.map(piece).join("") });
+    const line = (name, values) =>
+      path(name, values, (value, step) => {
+        if (value === null) return "";
+        const point = `${at(step)} ${this.y(value)}`;
+        return (values[step - 1] ?? null) === null ? `M${point}h0` : `L${point}`;
+      });
+    const until = (step) => (step + 1 < scores.length ? at(step + 1) : right);
+    return [
+      path("alarming", alarms ?? [], (on, step) => (on ? `M${at(step)} ${top}H${until(step)}V${bottom}H${at(step)}Z` : "")),
+      ...(levels ? [line("threshold", levels)] : []),
+      line("score", scores),
+      path("broken", scores, (score, step) => (score === null ? `M${at(step) - 3} ${top + 2}l6 6m0 -6l-6 6` : "")),
+      ...(levels ? [this.label("threshold", left + 2, this.y(levels[0]) - 6, "start", "threshold")] : []),
+    ];
+  }
+
+  marks() {
+    const { onset_frame: onset, alarm_frame: first, detection_frame: detection } = this.episode;
+    const { left, right, top, bottom } = this.box;
+    const early = onset !== null && first !== null && first < onset;
+    const marks = [
+      ["early", early ? first : null, "early alarm"],
+      ["onset", onset, "onset"],
+      ["alarm", early ? detection : first, "alarm"],
+    ].filter(([, frame]) => frame !== null);
+    // The labels are centred on their lines, and pushed apart where they would collide.
+    const widths = marks.map(([, , text]) => text.length * 6 + 10);
+    let free = left - 20;
+    return marks.flatMap(([name, frame, text], index) => {
+      const needed = widths.slice(index).reduce((a, b) => a + b);
+      const start = clamp(this.x(frame) - widths[index] / 2, free, right + 12 - needed);
+      free = start + widths[index];
+      return [
+        shape("path", { class: name, d: `M${this.x(frame)} ${top - 3}V${bottom}` }),
+        this.label(name, start + widths[index] / 2, top - 9, "middle", text),
+      ];
+    });
+  }
+
+  label(name, x, y, anchor, text) {
+    return shape("text", { class: name, x, y, "text-anchor": anchor }, text);
+  }
+}

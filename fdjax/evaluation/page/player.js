@@ -1,0 +1,113 @@
+// The selected episode. One tick drives the video, the heat map, the chart and the scrubber.
+
+function story(episode) {
+  if (episode.outcome === "unscored") return `It has no score, so nothing is known about it: ${episode.reason}.`;
+  const { onset_frame: onset, alarm_frame: first, detection_frame: detection } = episode;
+  const kind = [episode.category, episode.mode].filter(Boolean).join(": ");
+  const parts = [];
+  if (episode.success) parts.push("Succeeded.");
+  if (episode.success === false) {
+    parts.push(`Failed${kind && ` (${kind})`}${onset === null ? "" : ` from frame ${onset}`}.`);
+  }
+  const early = onset !== null && first !== null && first < onset;
+  if (early) parts.push(`An alarm at frame ${first} came before the onset, and is no detection.`);
+  const alarm = early ? detection : first;
+  if (alarm !== null) {
+    const delay = episode.time_to_alarm === null ? "" : `, ${episode.time_to_alarm.toFixed(1)} s after the onset`;
+    parts.push(`Alarm at frame ${alarm}${delay}, from “${episode.channel}”.`);
+  } else if (!early) {
+    const peak = `The peak is ${number(episode.peak)} at frame ${episode.peak_frame}, from “${episode.channel}”.`;
+    parts.push(episode.alarm === false ? `No alarm. ${peak}` : peak);
+  }
+  if (episode.used_for) {
+    const effect = episode.outcome === "excluded" ? ", so it is in no figure" : "";
+    parts.push(`The run used this recording for ${episode.used_for}${effect}.`);
+  }
+  return parts.join(" ");
+}
+
+class Player {
+  constructor() {
+    this.stage = new Stage();
+    this.chart = new Chart((tick) => this.scrub(tick));
+    byId("scrubber").addEventListener("input", (event) => this.scrub(event.target.valueAsNumber));
+    byId("heat").addEventListener("change", () => this.point(this.tick));
+    byId("play").addEventListener("click", () => (this.clock ? this.pause() : this.play()));
+    for (const name of ["onset", "alarm", "peak"]) {
+      byId(`to-${name}`).addEventListener("click", () => this.reel && this.scrub(tickAt(this.reel, this.moments[name])));
+    }
+  }
+
+  async show(episode) {
+    this.pause();
+    Object.assign(this, { episode, reel: null });
+    byId("episode").ariaBusy = "true";
+    byId("name").textContent = episode ? `Episode ${episode.episode_index}` : "No episode matches";
+    byId("verdict").replaceChildren(episode ? badge(episode.outcome) : "");
+    byId("task").textContent = episode?.task ?? "";
+    byId("story").textContent = episode ? story(episode) : "Clear the search or the filters.";
+    // While the file is being read the wait can be long, and the last episode must not stand in for this one.
+    if (document.readyState === "loading") byId("player").hidden = true;
+    let reel = null;
+    try {
+      if (episode && episode.outcome !== "unscored") reel = await loadReel(episode.episode_index);
+    } catch {
+      if (this.episode === episode) byId("story").append(" Its curve and video cannot be read: the file may be cut short.");
+    }
+    if (this.episode !== episode) return;
+    byId("player").hidden = !reel;
+    if (reel) this.open(episode, reel);
+    byId("episode").ariaBusy = "false";
+  }
+
+  open(episode, reel) {
+    this.reel = reel;
+    const alarm = episode.detection_frame ?? episode.alarm_frame;
+    this.moments = { onset: episode.onset_frame, alarm, peak: episode.peak_frame };
+    for (const [name, frame] of Object.entries(this.moments)) byId(`to-${name}`).disabled = frame === null;
+    byId("scrubber").max = reel.frames.length - 1;
+    const tick = tickAt(reel, alarm ?? episode.onset_frame ?? episode.peak_frame);
+    this.stage.show(reel);
+    this.chart.show(episode, reel, tick);
+    this.point(tick);
+  }
+
+  scrub(tick) {
+    this.pause();
+    this.point(tick);
+  }
+
+  point(wanted) {
+    const { reel } = this;
+    if (!reel) return;
+    const tick = (this.tick = clamp(wanted, 0, reel.frames.length - 1));
+    const [frame, step] = [reel.frames[tick], tick - reel.lead];
+    this.stage.point(tick);
+    this.chart.point(tick);
+    byId("scrubber").value = tick;
+    byId("scrubber").ariaValueText = `frame ${frame}`;
+    const score = step < 0 ? ["no score yet"] : [`score ${number(reel.scores[step])}`, reel.channels[step]];
+    if (step >= 0 && reel.levels) score.splice(1, 0, `threshold ${number(reel.levels[step])}`);
+    byId("reading").textContent = [`Frame ${frame}`, `${(frame / reel.fps).toFixed(1)} s`, ...score].join(" · ");
+  }
+
+  play() {
+    if (!this.reel) return;
+    const last = this.reel.frames.length - 1;
+    const [start, began] = [this.tick === last ? 0 : this.tick, performance.now()];
+    const advance = () => {
+      const tick = start + Math.floor(((performance.now() - began) / 1000) * report.rate);
+      if (tick !== this.tick) this.point(tick);
+      if (tick >= last) this.pause();
+      else this.clock = requestAnimationFrame(advance);
+    };
+    byId("play").textContent = "Pause";
+    advance();
+  }
+
+  pause() {
+    cancelAnimationFrame(this.clock);
+    this.clock = null;
+    byId("play").textContent = "Play";
+  }
+}

@@ -1,0 +1,93 @@
+"""Writing metrics.json and report.html."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from fdjax.errors import UserError
+from fdjax.evaluation import wording
+from fdjax.evaluation.assessment import MARK, Assessment
+from fdjax.evaluation.reels import HEAT_LEVELS, Media, Reel, pack, qualities
+from fdjax.files import atomic
+from fdjax.progress_bar import track
+
+_METRICS, _REPORT = "metrics.json", "report.html"
+_MARKS = {_METRICS: f'"{MARK}"', _REPORT: '<meta name="generator" content="fdjax.report">'}
+_SCRIPTS = ("elements.js", "reels.js", "chart.js", "stage.js", "player.js", "list.js", "main.js")
+
+
+def check_replaceable(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file. Give --out a folder.")
+    for name, mark in _MARKS.items():
+        path = out / name
+        if (path.exists() or path.is_symlink()) and mark.encode() not in _beginning(path):
+            raise UserError(
+                f"{path} exists and fdjax did not write it. Move it, or give --out another folder."
+            )
+
+
+def write_report(
+    out: Path, assessment: Assessment, media_of: Callable[[int], Media], views: Sequence[str], rate: float
+) -> tuple[Path, Path]:
+    """The paths of the metrics and the page. `media_of` an episode is asked for once, and not kept."""
+    metrics = assessment.metrics
+    style, script = _asset("report.css"), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    page = environment.from_string(_asset("report.html")).generate(
+        metrics=metrics,
+        wording=wording,
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; style-src {_allowed(style)}; script-src {_allowed(script)}; "
+        "media-src blob:; base-uri 'none'; form-action 'none'",
+        index={
+            "episodes": metrics["episodes"],
+            "outcomes": wording.OUTCOMES,
+            "views": views,
+            "rate": rate,
+            "heatLevels": HEAT_LEVELS,
+        },
+        reels=_reels(assessment, media_of, len(views), rate),
+    )
+    with atomic(out / _METRICS) as metrics_file, atomic(out / _REPORT) as report_file:
+        metrics_file.write_text(json.dumps(metrics, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+        # A folder's name need not be valid Unicode.
+        with report_file.open("w", encoding="utf-8", errors="replace") as file:
+            file.writelines(page)
+        check_replaceable(out)
+    return out / _METRICS, out / _REPORT
+
+
+def _reels(
+    assessment: Assessment, media_of: Callable[[int], Media], views: int, rate: float
+) -> Iterator[Reel]:
+    rows = assessment.metrics["episodes"]
+    curves = [assessment.curves[row["episode_index"]] for row in rows if row["outcome"] != "unscored"]
+    planned = qualities([len(curve.scores) * views for curve in curves])
+    for curve, quality in track(list(zip(curves, planned, strict=True)), "Writing the report"):
+        yield pack(curve, assessment.thresholds.get(curve.task), media_of(curve.episode_index), rate, quality)
+
+
+def _beginning(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(256)
+
+
+def _asset(name: str) -> str:
+    return (files("fdjax.evaluation") / "page" / name).read_text(encoding="utf-8")
+
+
+def _allowed(source: str) -> str:
+    """How a Content-Security-Policy names one inline script or style."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -1,0 +1,130 @@
+"""What became of each episode, and the order in which to look at them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from fdjax.data.labels import Label
+from fdjax.evaluation.curves import Curve, Unscored
+from fdjax.runtime.conformal import Threshold
+
+Outcome = Literal[
+    "unscored",
+    "missed",
+    "false_alarm",
+    "detected",
+    "quiet",
+    "failure",
+    "success",
+    "excluded",
+    "alarm",
+    "no_alarm",
+    "ranked",
+]
+"""In the report's order."""
+Use = Literal["training", "calibration"]
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """An episode as evaluation takes it."""
+
+    result: Curve | Unscored
+    task: str
+    label: Label | None = None
+    used_for: Use | None = None
+    """What the run has already done with this recording. Scaling the score counts as training."""
+
+    @property
+    def excluded(self) -> bool:
+        """A failure never is: it may be a copy of a known episode with a fault put in."""
+        return self.used_for is not None and self.label is not None and self.label.success
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An episode's row in metrics.json."""
+
+    episode_index: int
+    outcome: Outcome
+    task: str
+    success: bool | None
+    category: str
+    mode: str
+    onset_frame: int | None
+    used_for: Use | None
+    reason: str | None = None
+    """Why it has no score."""
+    finite: bool | None = None
+    peak: float | None = None
+    peak_frame: int | None = None
+    margin: float | None = None
+    """How far the episode rose above its threshold, in the units of the threshold's height."""
+    alarm: bool | None = None
+    alarm_frame: int | None = None
+    """The first frame with an alarm."""
+    detection_frame: int | None = None
+    """In a failure, the first one from the onset on."""
+    time_to_alarm: float | None = None
+    channel: str | None = None
+    """The one behind the detection, or else the first alarm, or else the peak."""
+
+
+def judge(entry: Entry, threshold: Threshold | None) -> Verdict:
+    curve, label = entry.result, entry.label
+    onset = label.onset_frame if label else None
+    verdict = Verdict(
+        episode_index=curve.episode_index,
+        outcome="unscored",
+        task=entry.task,
+        success=label.success if label else None,
+        category=label.category if label else "",
+        mode=label.mode if label else "",
+        onset_frame=onset,
+        used_for=entry.used_for,
+    )
+    if isinstance(curve, Unscored):
+        return replace(verdict, reason=curve.reason)
+    finite = bool(np.isfinite(curve.peak))
+    top = int(np.where(np.isfinite(curve.scores), curve.scores, np.inf).argmax())
+    alarms = np.flatnonzero(threshold.alarms(curve.scores)).tolist() if threshold else []
+    hits = [step for step in alarms if verdict.success is False and curve.frames[step] >= (onset or 0)]
+    detection = int(curve.frames[hits[0]]) if hits else None
+    return replace(
+        verdict,
+        outcome=_outcome(entry, threshold is not None, bool(alarms), bool(hits)),
+        finite=finite,
+        peak=curve.peak if finite else None,
+        peak_frame=int(curve.frames[top]),
+        margin=float(threshold.standardise(curve.scores).max() - threshold.height)
+        if threshold and finite
+        else None,
+        alarm=bool(alarms) if threshold else None,
+        alarm_frame=int(curve.frames[alarms[0]]) if alarms else None,
+        detection_frame=detection,
+        time_to_alarm=None if detection is None or onset is None else (detection - onset) / curve.fps,
+        channel=curve.channels[(hits or alarms or [top])[0]],
+    )
+
+
+def in_order(verdicts: Iterable[Verdict]) -> list[Verdict]:
+    """By outcome, then the most suspect first: failures that score low, and all else that scores high."""
+
+    def key(verdict: Verdict) -> tuple[int, float, int]:
+        height = next(value for value in (verdict.margin, verdict.peak, np.inf) if value is not None)
+        rising = verdict.outcome in ("missed", "failure")
+        return get_args(Outcome).index(verdict.outcome), height if rising else -height, verdict.episode_index
+
+    return sorted(verdicts, key=key)
+
+
+def _outcome(entry: Entry, has_threshold: bool, alarm: bool, detected: bool) -> Outcome:
+    if entry.label is None:
+        return "ranked" if not has_threshold else "alarm" if alarm else "no_alarm"
+    if entry.excluded:
+        return "excluded"
+    if entry.label.success:
+        return "success" if not has_threshold else "false_alarm" if alarm else "quiet"
+    return "failure" if not has_threshold else "detected" if detected else "missed"

@@ -1,0 +1,138 @@
+"""The metrics as tables and sentences, for the page and the terminal alike."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fdjax.evaluation.assessment import Metrics
+from fdjax.evaluation.verdicts import Outcome
+
+OUTCOMES: dict[Outcome, str] = {
+    "unscored": "Not scored",
+    "missed": "Missed",
+    "false_alarm": "False alarm",
+    "detected": "Detected",
+    "quiet": "Quiet success",
+    "failure": "Failure",
+    "success": "Success",
+    "excluded": "Not counted",
+    "alarm": "Alarm",
+    "no_alarm": "No alarm",
+    "ranked": "Scored",
+}
+FIGURES = {
+    "detection_rate": ("Detection rate", "{:.1%}"),
+    "false_alarm_rate": ("False-alarm rate", "{:.1%}"),
+    "early_alarm_rate": ("Alarms before the onset", "{:.1%}"),
+    "time_to_alarm": ("Median time to alarm", "{:.1f} s"),
+    "balanced_accuracy": ("Balanced accuracy", "{:.3f}"),
+    "f1": ("F1", "{:.3f}"),
+    "auroc": ("AUROC", "{:.3f}"),
+    "equal_length_auroc": ("Equal-length AUROC", "{:.3f}"),
+}
+
+_SOURCES = {"stored": "stored threshold", "draws": "over draws"}
+
+
+class Cell(NamedTuple):
+    value: str
+    interval: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.value} ({self.interval})" if self.interval else self.value
+
+
+def cell(figures: Mapping[str, Any], name: str) -> Cell:
+    if figures.get(name) is None:
+        return Cell("n/a" if name in figures else "")
+    form = FIGURES[name][1]
+    return Cell(form.format(figures[name]), " to ".join(map(form.format, figures["intervals"][name])))
+
+
+def figure_table(metrics: Metrics) -> tuple[list[str], list[tuple[str, list[Cell]]]]:
+    """The columns' titles, and a row for each figure that the episodes can give."""
+    columns = {_title("Detector", metrics): metrics}
+    if metrics["source"] == "stored" and metrics["over_draws"]:
+        columns["Detector, over draws"] = metrics["over_draws"]
+    columns[_title("Timer", metrics["timer"])] = metrics["timer"]
+    rows = [
+        (title, [cell(figures, name) for figures in columns.values()])
+        for name, (title, _) in FIGURES.items()
+        if metrics[name] is not None
+    ]
+    return list(columns), rows
+
+
+def census(metrics: Metrics) -> str:
+    counts = metrics["counts"]
+    parts = [
+        *(
+            [counted(counts["failures"], "failure"), counted(counts["successes"], "success", "successes")]
+            if metrics["labelled"]
+            else ["no labels"]
+        ),
+        *([f"{counts['excluded']:,} not counted"] if counts["excluded"] else []),
+        *([f"{counts['unscored']:,} not scored"] if counts["unscored"] else []),
+    ]
+    return f"{counted(counts['episodes'], 'episode')}: {', '.join(parts)}"
+
+
+def threshold_note(metrics: Metrics) -> str:
+    """Which threshold gave the episodes' outcomes."""
+    threshold = metrics["threshold"]
+    if threshold is None:
+        return (
+            "There is no threshold, and so no alarm: the run is not calibrated. `fdjax calibrate` sets one."
+        )
+    kind = ("band" if threshold["band"] else "threshold") + (
+        " for each task" if threshold["per_task"] else ""
+    )
+    if threshold["source"] == "stored":
+        return f"Alarms come from the run's stored {kind}, at alpha {threshold['alpha']:g}."
+    return (
+        f"The run is not calibrated. The episodes are shown against a {kind} made from this dataset's own "
+        f"successes at alpha {threshold['alpha']:g}, so their outcomes can differ from the figures, which "
+        "are means over draws."
+    )
+
+
+def notes(metrics: Metrics) -> list[str]:
+    """What a reader must know to take the figures rightly."""
+    counts, draws, found = metrics["counts"], metrics["over_draws"], []
+    if counts["excluded"]:
+        found.append(
+            f"Not counted: {counted(counts['excluded'], 'success', 'successes')} that the run was trained, "
+            "scaled or calibrated on."
+        )
+    if counts["not_finite"]:
+        found.append(
+            f"A score is not finite in {counted(counts['not_finite'], 'episode')}. It ranks above every "
+            "other score, and is an alarm under any threshold."
+        )
+    if not metrics["labelled"]:
+        return [
+            *found,
+            "Without labels there are no metrics: the episodes are ranked, the most unusual first.",
+        ]
+    if not (counts["failures"] and counts["successes"]):
+        found.append("AUROC, F1 and balanced accuracy need both failures and successes.")
+    if draws:
+        found.append(
+            f"Over draws: the mean of {draws['draws']} calibrations at alpha {draws['alpha']:g}, each making "
+            f"one {'band' if draws['band'] else 'threshold'} from {draws['size']} random successes and "
+            "judged on the other episodes."
+        )
+    else:
+        timer = "" if metrics["timer"]["source"] else ", and the timer's threshold,"
+        found.append(
+            f"Figures over calibration draws{timer} need {metrics['successes_for_draws']} successes that "
+            "count. Evaluate more of them, or raise --alpha."
+        )
+    return found
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def _title(name: str, figures: Mapping[str, Any]) -> str:
+    return f"{name}, {_SOURCES[figures['source']]}" if figures["source"] else name

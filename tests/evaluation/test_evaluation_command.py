@@ -1,0 +1,119 @@
+"""`fdjax evaluate` on a real dataset at 30 frames a second, with a stand-in for the model."""
+
+import base64
+import io
+import json
+import re
+import zlib
+from types import SimpleNamespace
+
+import av
+import numpy as np
+import pytest
+from made_up import LEAD, curve, number_in, numbered
+
+from fdjax.cli.main import main
+from fdjax.config.settings import DataSettings
+from fdjax.data.episodes import Dataset
+from fdjax.data.labels import Label
+from fdjax.data.writer import write_dataset
+from fdjax.evaluation.curves import Unscored
+from fdjax.pipeline import evaluate as module
+from fdjax.pipeline.scorer import Scored
+from fdjax.runtime.conformal import Threshold
+
+CAMERA = "observation.images.wrist"
+DATA = DataSettings(cameras=(CAMERA,))
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    """Episode 0 trained the run and 1 calibrated it. 3 is a failed copy of 0, and 4 cannot be scored."""
+    root = tmp_path_factory.mktemp("data") / "rollouts"
+    with write_dataset(root, fps=30, joints=["a.pos"], robot_type="test") as writer:
+        for index, recording in enumerate([0, 1, 2, 0, 4]):
+            joints = np.arange(15.0)[:, None] + recording
+            pictures = [numbered(frame, 64, 96) for frame in range(15)]
+            writer.add(
+                "stack", joints, joints, {CAMERA: pictures}, Label(index != 3, 9 if index == 3 else None)
+            )
+    return root
+
+
+@pytest.fixture(autouse=True)
+def stand_in(monkeypatch, dataset, tmp_path):
+    prints = [episode.fingerprint([CAMERA]) for episode in Dataset(dataset, DATA).episodes("0:2")]
+    run = SimpleNamespace(
+        folder=tmp_path, seen={prints[0]}, views=(CAMERA,), settings=SimpleNamespace(data=DATA)
+    )
+    calibration = SimpleNamespace(
+        alpha=0.5,
+        band=False,
+        per_task=False,
+        episodes=[SimpleNamespace(fingerprint=prints[1])],
+        threshold=lambda _: Threshold(2.5, 1),
+    )
+
+    def score(episode):
+        index = episode.meta.index
+        if index == 4:
+            return Unscored(4, "it is too short")
+        return Scored(
+            episode, [0, 3, 6, 9, 12], curve(index, [0, 0, index]), np.full((3, 1, 1, 1), index / 7)
+        )
+
+    scorer = SimpleNamespace(
+        select=lambda root, ids: Dataset(root, DATA).episodes(ids),
+        calibration=lambda _: calibration,
+        score_all=lambda episodes: map(score, episodes),
+    )
+    monkeypatch.setattr(module, "open_run", lambda *_: run)
+    monkeypatch.setattr(module, "Scorer", lambda _: scorer)
+
+
+def test_the_command_writes_both_files_and_then_fails_for_the_unscored(dataset, tmp_path, capsys):
+    out = tmp_path / "out"
+    assert main(["evaluate", "run", str(dataset), "--out", str(out)]) == 2
+    printed = capsys.readouterr()
+    assert "episode 4: it is too short" in printed.err
+    assert re.search(r"Detection rate +100.0%", printed.out)
+    assert "2 not counted, 1 not scored" in printed.out
+    assert str(out / "report.html") in printed.out
+    assert sorted(path.name for path in out.iterdir()) == ["metrics.json", "report.html"]
+    metrics = json.loads((out / "metrics.json").read_text())
+    assert [(row["episode_index"], row["outcome"], row["used_for"]) for row in metrics["episodes"]] == [
+        (4, "unscored", None),
+        (3, "detected", "training"),
+        (2, "quiet", None),
+        (1, "excluded", "calibration"),
+        (0, "excluded", "training"),
+    ]
+    assert (metrics["time_to_alarm"], metrics["timer"]["source"]) == (pytest.approx(0.1), "stored")
+
+    data, video = map(
+        base64.b64decode, re.search(r'"reel-3">(\S+) ([^<]+)', (out / "report.html").read_text()).groups()
+    )
+    reel = json.loads(zlib.decompress(data))
+    with av.open(io.BytesIO(video)) as container:
+        shown = [number_in(frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+    assert shown == reel["frames"] == [0, 3, 6, 9, 12]
+    assert (reel["heat"], len(reel["scores"])) == ("003", 5 - LEAD)
+
+
+def test_without_labels_the_command_prints_a_ranking(dataset, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(module, "read_labels", lambda *_: None)
+    assert main(["evaluate", "run", str(dataset), "--episodes", "2:4", "--out", str(tmp_path)]) == 0
+    assert re.search(r"3 +Alarm +3 .*\n *2 +No alarm +2 ", capsys.readouterr().out)
+
+
+def test_mistakes_are_refused_before_anything_is_written(dataset, tmp_path, capsys):
+    (tmp_path / "report.html").write_text("mine")
+    for arguments, message in (
+        (["--out", str(dataset / "report")], "inside the dataset"),
+        (["--out", str(tmp_path)], "did not write it"),
+        (["--out", str(tmp_path / "new"), "--alpha", "5"], "write 0.05"),
+    ):
+        assert main(["evaluate", "run", str(dataset), *arguments]) == 2
+        assert message in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
+    assert not (dataset / "report").exists()
