@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.optimize import brentq
-from scipy.stats import norm, rankdata
+from scipy.stats import beta, norm, rankdata
 
 from fdjax.data.labels import Label
 from fdjax.evaluation.curves import Curve
@@ -186,9 +186,9 @@ def _rates(
     counts, hits = np.isfinite(events).sum(axis=1), np.nansum(events, axis=1)
     if not counts.all():
         return None
-    draws = np.random.default_rng(seed).beta(
-        np.resize(hits, _RESAMPLES) + 0.5, np.resize(counts - hits, _RESAMPLES) + 0.5
-    )
+    # Evenly spaced quantiles in a random order: as good as samples, without their noise in the tails.
+    levels = np.random.default_rng(seed).permutation(np.arange(_RESAMPLES) + 0.5) / _RESAMPLES
+    draws = beta.ppf(levels, np.resize(hits, _RESAMPLES) + 0.5, np.resize(counts - hits, _RESAMPLES) + 0.5)
     return np.concatenate([[hits.sum() / counts.sum()], draws])
 
 

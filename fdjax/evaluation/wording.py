@@ -45,7 +45,8 @@ def cell(figures: Mapping[str, Any], name: str) -> Cell:
     if figures.get(name) is None:
         return Cell("n/a" if name in figures else "")
     form = FIGURES[name][1]
-    return Cell(form.format(figures[name]), " to ".join(map(form.format, figures["intervals"][name])))
+    low, high = map(form.format, figures["intervals"][name])
+    return Cell(form.format(figures[name]), "" if low == high else f"{low} to {high}")
 
 
 def figure_table(metrics: Metrics) -> tuple[list[str], list[tuple[str, list[Cell]]]]:

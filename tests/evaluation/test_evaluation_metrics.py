@@ -94,7 +94,7 @@ def test_each_task_is_cut_to_its_own_shortest():
 def test_a_rate_has_jeffreys_interval(hits):
     found = at_one(of_peaks([2] * hits + [0] * (20 - hits), []))["detection_rate"]
     low, high = beta.interval(0.95, hits + 0.5, 20.5 - hits)
-    assert (found["low"], found["high"]) == pytest.approx((low, high), abs=0.015)
+    assert (found["low"], found["high"]) == pytest.approx((low, high), abs=0.002)
 
 
 @pytest.mark.parametrize("shift", [1.0, 3.5])

@@ -57,7 +57,7 @@ class Stage {
     const image = new ImageData(canvas.width, canvas.height);
     [...digits].forEach((digit, patch) => {
       const level = digit / report.heatLevels;
-      image.data.set([255, 30 + 200 * level ** 3, 60 - 40 * level, 205 * level ** 1.5], 4 * patch);
+      image.data.set([255, 0, 170, 190 * level ** 2], 4 * patch);
     });
     canvas.getContext("2d").putImageData(image, 0, 0);
   }
