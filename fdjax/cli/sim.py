@@ -25,11 +25,13 @@ class Sim:
     """Default: the split's own number."""
     failures: int | None = None
     """Spread evenly over the failure modes. Default: the split's own number."""
-    camera: tuple[Camera, ...] = ("wrist", "fixed")
+    cameras: tuple[Camera, ...] = ("wrist", "fixed")
     fps: int = 10
     size: int = 224
     """The side of the square frames, in pixels."""
     seed: int = 0
+    crf: int = 30
+    """AV1 quality, from 1 (best) to 63."""
 
     def __call__(self, overrides: Overrides) -> None:
         from fdjax.sim import generate
@@ -42,9 +44,10 @@ class Sim:
             task=self.task,
             successes=self.successes,
             failures=self.failures,
-            cameras=self.camera,
+            cameras=self.cameras,
             fps=self.fps,
             size=self.size,
             seed=self.seed,
+            crf=self.crf,
         )
         print(f"The dataset is in {path}.")

@@ -7,6 +7,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -226,7 +227,10 @@ class _VideoFiles:
             self.close()
             self._files, self._frames, self._bytes = self._files + 1, 0, 0
         chunk, file = divmod(self._files, _FILES_PER_CHUNK)
-        with av.open(self._encode(video), "r") as episode:
+        # Under root, SVT-AV1 gives the thread that calls it real-time priority for good.
+        with ThreadPoolExecutor(1) as disposable:
+            encoded = disposable.submit(self._encode, video).result()
+        with av.open(encoded, "r") as episode:
             source = episode.streams.video[0]
             if self._container is None:
                 path = self._root / _VIDEO_PATH.format(
