@@ -11,6 +11,9 @@ vae:
   width: 384
   depth: 18
   kernel: 7
+  kl_weight: 0.01
+  centred: false
+  smooth: false
   sample_gb: 32
 vae_train: &published
   steps: 40000
@@ -30,7 +33,6 @@ model:
   action_depth: 2
   next_frame_weight: 0.5
   joints: false
-  residual: false
 augment:
   retimed_share: 0
   relit_copies: 0

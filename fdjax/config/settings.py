@@ -62,12 +62,12 @@ class TrunkSettings(Section):
     """A DINOv2 hub id, or a folder with config.json and model.safetensors."""
     image_size: int = Field(112, gt=0, multiple_of=14)
     """Frames are resized to a square of this side."""
-    blocks: Annotated[tuple[PositiveInt, ...], BeforeValidator(_listed)] = Field((3, 6), min_length=1)
+    blocks: Annotated[tuple[PositiveInt, ...], BeforeValidator(_listed)] = Field((4,), min_length=1)
     """Blocks, counted from 1, whose patch tokens are concatenated. Later ones are not run."""
 
 
 class VaeSettings(Section):
-    channels: PositiveInt = 8
+    channels: PositiveInt = 16
     """Latent channels per patch."""
     width: PositiveInt = 96
     """Width of the ConvNeXt blocks."""
@@ -75,32 +75,38 @@ class VaeSettings(Section):
     """ConvNeXt blocks in the encoder, and in the decoder."""
     kernel: PositiveInt = 3
     """Side of the depthwise convolution."""
-    kl_weight: NonNegativeFloat = 0.01
+    kl_weight: NonNegativeFloat = 0.003
     """Weight of the KL term."""
     usage_weight: NonNegativeFloat = 0.5
     """Weight of the term that spreads variance over the channels."""
+    centred: bool = True
+    """Whether each patch's mean feature is taken out first, so that no channel is spent on what never changes."""
+    smooth: bool = True
+    """Whether the latents are blurred over neighbouring patches, which calms them under a slight shift."""
     sample_gb: PositiveFloat = 1.0
     """Cap on the half-precision features that the VAE trains on."""
 
 
 class ModelSettings(Section):
-    layout: Literal["folded", "published"] = "folded"
-    """folded: the history is embedded once into the target's tokens. published: it has its own tokens."""
+    layout: Literal["fast", "published"] = "fast"
+    """fast: the history passes through the blocks once per window. published: at every solver call."""
     history: PositiveInt = 4
     """Frames that the model sees."""
     horizon: PositiveInt = 4
     """Steps from the last of those frames to the predicted one."""
-    width: PositiveInt = 96
+    width: PositiveInt = 64
     """Token width."""
-    depth: PositiveInt = 3
+    depth: PositiveInt = 2
     """Blocks per camera."""
-    heads: PositiveInt = 3
+    flow_depth: PositiveInt = 1
+    """Further blocks of the fast layout, which run at every solver call."""
+    heads: PositiveInt = 2
     """Attention heads."""
-    mlp: PositiveInt = 256
+    mlp: PositiveInt = 192
     """Hidden width of the MLPs."""
     dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout rate in training."""
-    action_depth: NonNegativeInt = 1
+    action_depth: NonNegativeInt = 0
     """Transformer layers of the action encoder."""
     cross_attention: bool = True
     """Whether tokens attend to the actions."""
@@ -108,8 +114,6 @@ class ModelSettings(Section):
     """Whether the pooled action joins the flow time in the global modulation."""
     joints: bool = True
     """Whether the measured joints of the history accompany the actions."""
-    residual: bool = True
-    """Whether the flow models the change since the last frame rather than the frame."""
     next_frame_weight: NonNegativeFloat = 0.0
     """Weight of a second pass that predicts the next frame."""
 
@@ -121,7 +125,7 @@ class ModelSettings(Section):
 
 
 class AugmentSettings(Section):
-    retimed_share: float = Field(0.5, ge=0, le=1)
+    retimed_share: float = Field(0.3, ge=0, le=1)
     """Share of the training windows that are sped up, slowed down or paused, as a policy's are."""
     relit_copies: NonNegativeInt = 1
     """Copies of each episode that are embedded in other light and with the camera nudged."""
@@ -130,13 +134,13 @@ class AugmentSettings(Section):
 
 
 class TrainSettings(Section):
-    steps: PositiveInt = 2500
+    steps: PositiveInt = 2000
     """Optimiser steps."""
     batch: PositiveInt = 32
     """Examples per step, over all devices."""
     accumulate: PositiveInt = 1
     """Pieces that a step's batch is run in, to save memory."""
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 4e-3
     """Peak of AdamW's cosine schedule."""
     final_learning_rate: NonNegativeFloat = 1e-5
     """End of the schedule."""
@@ -176,7 +180,7 @@ class Settings(Section):
     data: DataSettings = DataSettings()
     trunk: TrunkSettings = TrunkSettings()
     vae: VaeSettings = VaeSettings()
-    vae_train: TrainSettings = TrainSettings(steps=800, batch=16, learning_rate=3e-3)
+    vae_train: TrainSettings = TrainSettings(steps=600, batch=16, learning_rate=3e-3)
     model: ModelSettings = ModelSettings()
     augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()

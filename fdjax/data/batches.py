@@ -16,11 +16,16 @@ _READ_AHEAD = 8
 
 
 class EpisodeSource(Generic[Part]):
-    """The places in many episodes under one index. Only recently used episodes stay mapped."""
+    """The places in many episodes under one index.
 
-    def __init__(self, counts: Sequence[int], open_episode: Callable[[int], Part]) -> None:
+    Only recently used episodes stay open, unless they are `resident`: in memory, where they hold no file.
+    """
+
+    def __init__(
+        self, counts: Sequence[int], open_episode: Callable[[int], Part], resident: bool = False
+    ) -> None:
         self._starts = np.concatenate([[0], np.cumsum(counts)])
-        self._open = lru_cache(maxsize=_OPEN_EPISODES)(open_episode)
+        self._open = lru_cache(maxsize=None if resident else _OPEN_EPISODES)(open_episode)
 
     def __len__(self) -> int:
         return int(self._starts[-1])

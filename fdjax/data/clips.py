@@ -11,6 +11,7 @@ from fdjax.data.episodes import Episode
 from fdjax.data.robot import Robot
 from fdjax.errors import EpisodeError
 from fdjax.runtime.actions import action_features, frames_at_rate, resample_commands
+from fdjax.runtime.trace import Stream
 
 
 class Motion(NamedTuple):
@@ -34,6 +35,10 @@ class Clip(NamedTuple):
     latents: tuple[Float[np.ndarray, "tick rows columns channel"], ...]
     """One array per camera."""
     motion: Motion
+
+    @property
+    def stream(self) -> Stream:
+        return Stream(self.latents, *self.motion)
 
     def until(self, stop: int) -> "Clip":
         commands, origins, states = self.motion

@@ -9,11 +9,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings, ScoreSettings
 from fdjax.data.clips import Window
-from fdjax.detectors.protocol import Detector, Surprise
+from fdjax.detectors.protocol import Detector, Evidence
 from fdjax.flow.matching import flow_matching_loss
 from fdjax.models.frame_network import FrameNetwork
+from fdjax.models.layouts import WindowShape
 from fdjax.models.weights import Init
-from fdjax.models.world_model import Frames, WindowShape
+from fdjax.models.world_model import Frames
 
 _NEIGHBOURS = 4096
 _RANDOM_FEATURES = 32
@@ -28,9 +29,9 @@ class LogpZO(Detector):
     def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
         return flow_matching_loss(self.network, window.target, key)
 
-    def surprise(self, window: Window, settings: ScoreSettings) -> Surprise:
+    def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
         # The published flow starts at the data; ours ends there, so its velocity has the other sign.
-        return jnp.square(window.target - self.network(window.target, jnp.ones(()))).sum(axis=-1)
+        return Evidence.of(window.target - self.network(window.target, jnp.ones(())))
 
 
 class RandomDistillation(Detector):
@@ -44,14 +45,14 @@ class RandomDistillation(Detector):
         self.teacher = nnx.List([nnx.Variable(leaf) for leaf in leaves])
 
     def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
-        return self._error(window.target).mean()
+        return jnp.square(self._error(window.target)).mean()
 
-    def surprise(self, window: Window, settings: ScoreSettings) -> Surprise:
-        return self._error(window.target).sum(axis=-1)
+    def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
+        return Evidence.of(self._error(window.target))
 
     def _error(self, frames: Frames) -> Float[Array, "camera rows columns feature"]:
         teacher = nnx.merge(self.graph, jax.tree.unflatten(self.tree, [leaf[...] for leaf in self.teacher]))
-        return jnp.square(self.student(frames, jnp.zeros(())) - teacher(frames, jnp.zeros(())))
+        return self.student(frames, jnp.zeros(())) - teacher(frames, jnp.zeros(()))
 
 
 class NearestNeighbour(Detector):
@@ -68,12 +69,12 @@ class NearestNeighbour(Detector):
         self.frames = nnx.Variable(np.resize(windows.target, self.frames.shape))
 
     def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
-        return self.surprise(window, ScoreSettings()).mean()
+        return self.evidence(window, ScoreSettings()).surprise.mean()
 
-    def surprise(self, window: Window, settings: ScoreSettings) -> Surprise:
+    def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
         known = self.frames[...]
         distances = jnp.square(known).sum(axis=(2, 3, 4)) - 2 * jnp.einsum(
             "nvrcd,vrcd->nv", known, window.target
         )
         nearest = known[distances.argmin(axis=0), jnp.arange(known.shape[1])]
-        return jnp.square(window.target - nearest).sum(axis=-1)
+        return Evidence.of(window.target - nearest)

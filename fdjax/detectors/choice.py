@@ -6,8 +6,8 @@ from fdjax.config.settings import Settings
 from fdjax.detectors.baselines import LogpZO, NearestNeighbour, RandomDistillation
 from fdjax.detectors.inverse_transport import InverseTransport
 from fdjax.detectors.protocol import Detector
+from fdjax.models.layouts import WindowShape
 from fdjax.models.weights import Init
-from fdjax.models.world_model import WindowShape
 
 
 def build_detector(shape: WindowShape, settings: Settings, init: Init) -> Detector:

@@ -1,5 +1,7 @@
 """FoMo-FD: could these actions have caused what the camera saw?"""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -7,11 +9,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings, ScoreSettings
 from fdjax.data.clips import Window
-from fdjax.detectors.protocol import Detector, Surprise
-from fdjax.flow.matching import Velocity, flow_matching_loss
+from fdjax.detectors.protocol import Detector, Evidence
+from fdjax.flow.matching import flow_matching_loss
 from fdjax.flow.ode import to_data, to_noise
+from fdjax.models.layouts import WindowShape
 from fdjax.models.weights import Init
-from fdjax.models.world_model import Context, Frames, WindowShape, WorldModel
+from fdjax.models.world_model import WorldModel
 
 
 class InverseTransport(Detector):
@@ -19,26 +22,23 @@ class InverseTransport(Detector):
         self.model = WorldModel(shape, settings, dtype, init)
 
     def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
-        flow_key, dropout_key, next_key = jax.random.split(key, 3)
-        context, target = self._context(window), self._modelled(window, window.target)
-        loss = flow_matching_loss(self._velocity(context, dropout_key), target, flow_key)
+        context_key, flow_key, dropout_key, next_key = jax.random.split(key, 4)
+        context = self.model.context(window.history, window.actions, window.states[:-1], context_key)
+        missed = (window.target - context.mean) / context.spread
+        velocity = partial(self.model.velocity, context, key=dropout_key)
+        loss = flow_matching_loss(velocity, jax.lax.stop_gradient(missed), flow_key)
+        if self.model.settings.layout == "fast":
+            loss += (jnp.square(missed) / 2 + jnp.log(context.spread)).mean()
         if weight := self.model.settings.next_frame_weight:
-            guess = self.model.next_frame(context, jnp.zeros_like(target), next_key)
-            loss += weight * jnp.square(guess - self._modelled(window, window.following)).mean()
+            loss += weight * jnp.square(self.model.next_frame(context, next_key) - window.following).mean()
         return loss
 
-    def surprise(self, window: Window, settings: ScoreSettings) -> Surprise:
-        velocity, target = self._velocity(self._context(window), None), self._modelled(window, window.target)
+    def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
+        context = self.model.context(window.history, window.actions, window.states[:-1])
+        missed = (window.target - context.mean) / context.spread
+        velocity = partial(self.model.velocity, context)
         if settings.readout == "forward":
-            error = to_data(velocity, jnp.zeros_like(target), settings.solver, settings.steps) - target
-            return jnp.square(error).sum(axis=-1)
-        return jnp.square(to_noise(velocity, target, settings.solver, settings.steps)).sum(axis=-1)
-
-    def _context(self, window: Window) -> Context:
-        return self.model.context(window.history, window.actions, window.states[:-1])
-
-    def _velocity(self, context: Context, key: PRNGKeyArray | None) -> Velocity:
-        return lambda point, time: self.model.velocity(context, point, time, key)
-
-    def _modelled(self, window: Window, frames: Frames) -> Frames:
-        return frames - window.history[:, -1] if self.model.settings.residual else frames
+            guess = to_data(velocity, jnp.zeros_like(missed), settings.solver, settings.steps)
+            return Evidence.of((guess - missed) * context.spread)
+        noise = to_noise(velocity, missed, settings.solver, settings.steps)
+        return Evidence(jnp.square(noise).sum(axis=-1), jnp.log(context.spread).mean(axis=(1, 2, 3)))

@@ -1,16 +1,26 @@
 """What every detector is: a loss to train on successes, and a surprise for each patch of a window."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ScoreSettings
 from fdjax.data.clips import Window
 
-Surprise = Float[Array, "camera rows columns"]
+
+class Evidence(NamedTuple):
+    surprise: Float[Any, "*batch camera rows columns"]
+    """Not negative. Its sum over a camera's patches is the method's published score."""
+    latitude: Float[Any, "*batch camera"]
+    """The mean log of the spread that the forecast allowed; 0 for a model without one."""
+
+    @classmethod
+    def of(cls, error: Float[Array, "camera rows columns channel"]) -> "Evidence":
+        return cls(jnp.square(error).sum(axis=-1), jnp.zeros(len(error)))
 
 
 class Detector(nnx.Module):
@@ -26,15 +36,12 @@ class Detector(nnx.Module):
     def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]: ...
 
     @abstractmethod
-    def surprise(self, window: Window, settings: ScoreSettings) -> Surprise:
-        """Not negative. Its sum over a camera's patches is the method's published score."""
+    def evidence(self, window: Window, settings: ScoreSettings) -> Evidence: ...
 
 
 def batch_loss(detector: Detector, windows: Window, keys: PRNGKeyArray) -> Float[Array, ""]:
     return jax.vmap(detector.loss)(windows, keys).mean()
 
 
-def batch_surprise(
-    detector: Detector, windows: Window, settings: ScoreSettings
-) -> Float[Array, "batch camera rows columns"]:
-    return jax.vmap(lambda window: detector.surprise(window, settings))(windows)
+def batch_evidence(detector: Detector, windows: Window, settings: ScoreSettings) -> Evidence:
+    return jax.vmap(lambda window: detector.evidence(window, settings))(windows)

@@ -8,8 +8,9 @@ from jaxtyping import Array, Float
 
 from fdjax.config.settings import ModelSettings
 from fdjax.models.layers import Encoder, Linear, Mlp, layer_norm, neighbourhoods, positions, time_features
+from fdjax.models.layouts import WindowShape
 from fdjax.models.weights import Init
-from fdjax.models.world_model import Frames, WindowShape
+from fdjax.models.world_model import Frames
 
 
 class FrameNetwork(nnx.Module):

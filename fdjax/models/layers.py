@@ -128,6 +128,10 @@ def dropout(x: Float[Array, "*shape"], rate: float, key: PRNGKeyArray | None) ->
     return jnp.where(jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
 
 
+def folded(key: PRNGKeyArray | None, index: int) -> PRNGKeyArray | None:
+    return None if key is None else jax.random.fold_in(key, index)
+
+
 def time_features(time: Float[Array, ""], count: int = 16) -> Float[Array, "2*count"]:
     angles = time * jnp.geomspace(1.0, 100.0, count)
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)])

@@ -58,35 +58,54 @@ class ConvNext(nnx.Module):
 
 
 class Vae(nnx.Module):
-    def __init__(self, features: int, settings: VaeSettings, dtype: DTypeLike, init: Init) -> None:
-        self.encoder = ConvNext(features, 2 * settings.channels, settings, dtype, init)
-        self.decoder = ConvNext(settings.channels, features, settings, dtype, init)
+    def __init__(
+        self, features: tuple[int, int, int], settings: VaeSettings, dtype: DTypeLike, init: Init
+    ) -> None:
+        """`features` is the rows, columns and depth of one frame's."""
+        self.encoder = ConvNext(features[-1], 2 * settings.channels, settings, dtype, init)
+        self.decoder = ConvNext(settings.channels, features[-1], settings, dtype, init)
+        # The networks see (features - centre) / unit. These values suit features of unit length.
+        self.centre = nnx.Variable(np.zeros((1, *features), np.float32))
+        self.unit = nnx.Variable(np.full((1, 1, 1, 1), features[-1] ** -0.5, np.float32))
         self.mean = nnx.Variable(np.zeros((1, 1, 1, settings.channels), np.float32))
         self.deviation = nnx.Variable(np.ones((1, 1, 1, settings.channels), np.float32))
         self.settings = settings
-        self.unit = features**-0.5  # The size of one element of a unit vector.
 
     def __call__(self, features: Features) -> Latents:
         """The posterior mean, standardised per channel."""
-        return (self._posterior(features)[0] - self.mean[...]) / self.deviation[...]
+        latents = self._posterior(self._normalised(features))[0]
+        return ((_smoothed(latents) if self.settings.smooth else latents) - self.mean[...]) / self.deviation[
+            ...
+        ]
 
     def loss(self, features: Features, keys: PRNGKeyArray, axis: str) -> Float[Array, ""]:
         """Squared error and KL are summed within a patch and averaged over patches.
 
         The channels' shares of the variance are taken over the devices on `axis` together.
         """
-        mean, log_variance = self._posterior(features)
+        normalised = self._normalised(features)
+        mean, log_variance = self._posterior(normalised)
         noise = jax.vmap(lambda key: jax.random.normal(key, mean.shape[1:]))(keys)
-        rebuilt = self.decoder(mean + jnp.exp(log_variance / 2) * noise) * self.unit
-        error = jnp.square(rebuilt - features).sum(axis=-1).mean()
+        # The mean over normalised elements is the sum over those of a vector of unit length.
+        error = jnp.square(self.decoder(mean + jnp.exp(log_variance / 2) * noise) - normalised).mean()
         kl = 0.5 * (jnp.square(mean) + jnp.exp(log_variance) - 1 - log_variance).sum(axis=-1).mean()
         centre = jax.lax.pmean(mean.mean(axis=(0, 1, 2), keepdims=True), axis)
         variance = jax.lax.pmean(jnp.square(mean - centre).mean(axis=(0, 1, 2)), axis)
         return error + self.settings.kl_weight * kl + self.settings.usage_weight * usage_penalty(variance)
 
-    def _posterior(self, features: Features) -> tuple[Latents, Latents]:
-        mean, log_variance = jnp.split(self.encoder(features.astype(jnp.float32) / self.unit), 2, axis=-1)
+    def _normalised(self, features: Features) -> Float[Array, "batch rows columns feature"]:
+        return (features.astype(jnp.float32) - self.centre[...]) / self.unit[...]
+
+    def _posterior(self, normalised: Float[Array, "batch rows columns feature"]) -> tuple[Latents, Latents]:
+        mean, log_variance = jnp.split(self.encoder(normalised), 2, axis=-1)
         return mean, jnp.clip(log_variance, -20, 10)
+
+
+def _smoothed(latents: Latents) -> Latents:
+    """A 3x3 binomial blur. An edge that slides from one patch into the next changes the two in opposite ways."""
+    padded = jnp.pad(latents, ((0, 0), (1, 1), (1, 1), (0, 0)), mode="edge")
+    rows = padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:]
+    return (rows[:, :, :-2] + 2 * rows[:, :, 1:-1] + rows[:, :, 2:]) / 16
 
 
 def usage_penalty(variance: Float[Array, "channel"]) -> Float[Array, ""]:

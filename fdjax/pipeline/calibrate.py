@@ -82,7 +82,7 @@ def calibrate(
     results = tuple(_threshold(task, group, alpha, band) for task, group in curves.items())
     calibration = Calibration(
         made_with=scorer.made_with,
-        readout=scorer.readout,
+        scales=scorer.readout.scales,
         alpha=alpha,
         band=band,
         per_task=per_task,

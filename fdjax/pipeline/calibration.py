@@ -10,15 +10,15 @@ from fdjax.errors import UserError
 from fdjax.files import digest, file_digest, read_json, write_text
 from fdjax.pipeline.run import Recording, Run
 from fdjax.runtime.conformal import Threshold
-from fdjax.runtime.readout import Readout
+from fdjax.runtime.readout import REVISION, Scales
 
 ANY_TASK = ""
 
 
 class Calibration(BaseModel, frozen=True):
     made_with: dict[str, Any]
-    readout: Readout
-    """The scales that the scores were made with, so that rounding on another machine cannot move them."""
+    scales: Scales
+    """Those that the scores were made with, so that rounding on another machine cannot move them."""
     alpha: float
     band: bool
     per_task: bool
@@ -36,9 +36,10 @@ class Calibration(BaseModel, frozen=True):
 
 def made_with(run: Run) -> dict[str, Any]:
     """All that a score depends on, apart from the episode."""
-    parts = ("vae", "detector", "held_out", *(("trunk",) if run.record.trunk else ()))
+    parts = ("vae", "detector", "held_out", "reference", *(("trunk",) if run.record.trunk else ()))
     return {
         "weights": digest([file_digest(run.tensor_file(part)) for part in parts]),
+        "readout_revision": REVISION,
         "score": run.settings.score.model_dump(),
         "compute": {"precision": run.settings.compute.precision},
     }

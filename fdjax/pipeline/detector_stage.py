@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 
+import jax
 import numpy as np
 
 from fdjax.data.augment import training_window
@@ -16,11 +17,14 @@ from fdjax.files import digest
 from fdjax.models.weights import initialised
 from fdjax.pipeline.encoder import Encoder
 from fdjax.pipeline.selection import Demonstration, Selection
+from fdjax.runtime.reference import Reference
 from fdjax.training.loop import Stage, fit
 
 _log = logging.getLogger(__name__)
 
 _REMEMBERED_WINDOWS = 4096
+_REFERENCE_TICKS = 12_000
+_RESIDENT_BYTES = 256 * 2**20
 
 
 class DetectorStage:
@@ -48,6 +52,19 @@ class DetectorStage:
             _log.info("The detector's held-out loss is %.4g.", fit(detector, batch_loss, stage))
         return detector
 
+    def reference(self) -> Reference:
+        """From the first demonstrations, whose order is a shuffle, up to a number of ticks that bounds memory."""
+        run, demonstrations, ticks = self._run, [], 0
+        for item in self._selection.trained:
+            demonstrations.append(
+                [jax.tree.map(np.array, self.clip(item, copy).stream) for copy in run.copies]
+            )
+            ticks += len(item.rows)
+            if ticks > _REFERENCE_TICKS:
+                break
+        robot = run.record.robot
+        return Reference.fit(demonstrations, run.windowing.lead, robot.state_mean, robot.state_scale)
+
     def clip(self, item: Demonstration, copy: int) -> Clip:
         """Memory-mapped, joints and all, so that memory does not grow with the dataset."""
         robot = self._run.record.robot
@@ -60,7 +77,12 @@ class DetectorStage:
     def _source(self, items: Sequence[Demonstration]) -> EpisodeSource[Clip]:
         clips = [(item, copy) for item in items for copy in self._run.copies]
         counts = [len(item.rows) - self._run.windowing.lead for item, _ in clips]
-        return EpisodeSource(counts, lambda index: self.clip(*clips[index]))
+        shape = self._run.record.window
+        if 4 * sum(counts) * shape.cameras * shape.rows * shape.columns * shape.channels > _RESIDENT_BYTES:
+            return EpisodeSource(counts, lambda index: self.clip(*clips[index]))
+        return EpisodeSource(
+            counts, lambda index: jax.tree.map(np.array, self.clip(*clips[index])), resident=True
+        )
 
     def _plain(self, clip: Clip, start: int, _: np.random.Generator) -> Window:
         return self._run.windowing.cut(clip, np.asarray(start))

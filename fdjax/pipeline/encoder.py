@@ -99,7 +99,7 @@ class Encoder:
             yield from self._trunk(chain([first], batches))
 
     def build_vae(self, init: Init) -> Vae:
-        return Vae(self.run.record.features, self.run.settings.vae, self._dtype, init)
+        return Vae(self.run.record.feature_shape, self.run.settings.vae, self._dtype, init)
 
     @property
     def _dtype(self) -> jnp.dtype:
@@ -130,8 +130,7 @@ class Encoder:
     def _checked(
         self, features: Float[np.ndarray, "rows columns feature"]
     ) -> Float[np.ndarray, "rows columns feature"]:
-        record = self.run.record
-        expected = (record.window.rows, record.window.columns, record.features)
+        expected = self.run.record.feature_shape
         if features.shape != expected:
             raise EpisodeError(f"its features have shape {features.shape}, where the run takes {expected}")
         if not np.isfinite(features).all():

@@ -18,7 +18,7 @@ from fdjax.data.robot import Robot
 from fdjax.errors import UserError
 from fdjax.files import PARTIAL_SUFFIX, read_json, write_text
 from fdjax.models.dinov2 import TrunkShape
-from fdjax.models.world_model import WindowShape
+from fdjax.models.layouts import WindowShape
 
 FORMAT = 1
 
@@ -62,6 +62,10 @@ class Record(BaseModel, frozen=True):
     trained: tuple[Recording, ...]
     held_out: tuple[Recording, ...]
     left_out: tuple[LeftOut, ...]
+
+    @property
+    def feature_shape(self) -> tuple[int, int, int]:
+        return self.window.rows, self.window.columns, self.features
 
 
 @dataclass(frozen=True)

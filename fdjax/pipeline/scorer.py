@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from pydantic import TypeAdapter
@@ -16,8 +17,8 @@ from fdjax.data.clips import Clip, Window, read_motion, tick_rows
 from fdjax.data.episodes import Dataset, Episode
 from fdjax.data.selection import Episodes
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import batch_surprise
-from fdjax.errors import EpisodeError
+from fdjax.detectors.protocol import Evidence, batch_evidence
+from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.curves import Curve, Unscored
 from fdjax.files import digest, read_text, write_text
 from fdjax.models.weights import restored
@@ -27,10 +28,10 @@ from fdjax.pipeline.held_out import read_held_out
 from fdjax.pipeline.run import Run
 from fdjax.pipeline.tensor_files import read_tensors
 from fdjax.progress_bar import track
-from fdjax.runtime.readout import REVISION, Readout, Trace, visual_change
+from fdjax.runtime.readout import Readout, Scales
+from fdjax.runtime.reference import Reference
+from fdjax.runtime.trace import Trace
 from fdjax.training.inference import Inference
-
-Surprise = Float[np.ndarray, "step camera rows columns"]
 
 _log = logging.getLogger(__name__)
 
@@ -93,32 +94,37 @@ class Scorer:
             tuple(self.encoder.latents(Footage.of(episode, view, rows)) for view in self.run.views), motion
         )
 
-    def trace(self, clip: Clip, known: Surprise | None = None) -> Trace:
-        """`known` is the surprise of the first windows, if that is at hand."""
-        surprise = self.surprise(self.windows(clip, 0 if known is None else len(known)))
-        change = np.stack([visual_change(camera) for camera in clip.latents], axis=1)
-        return Trace(surprise if known is None else np.concatenate([known, surprise]), change, *clip.motion)
+    def trace(self, clip: Clip) -> Trace:
+        return Trace(clip.stream, *self.evidence(self.windows(clip)))
 
     def windows(self, clip: Clip, first: int = 0) -> Iterator[Window]:
         """In batches of the kernel's size."""
         starts, size = np.arange(first, self.run.windowing.count(clip)), self._kernel.size
         return (self.run.windowing.cut(clip, starts[at : at + size]) for at in range(0, len(starts), size))
 
-    def surprise(self, batches: Iterable[Window]) -> Surprise:
-        return np.concatenate(list(self._kernel(batches)))
+    def evidence(self, batches: Iterable[Window]) -> Evidence:
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *self._kernel(batches))
 
     @cached_property
     def readout(self) -> Readout:
-        """Scaled on the held-out demonstrations, never on the episodes that give a threshold."""
+        settings = self.run.settings
+        if settings.detector != "world_model" or settings.score.readout != "channels":
+            return Readout(self.run.views, self._scales(), None)
+        reference = Reference.from_tensors(read_tensors(self.run.tensor_file("reference")))
+        return Readout(self.run.views, self._scales(), reference)
+
+    def _scales(self) -> Scales:
+        """From the held-out demonstrations, never from the episodes that give a threshold."""
         if (calibration := find_calibration(self.run, self.made_with)) is not None:
-            return calibration.readout
-        form, run = TypeAdapter(Readout), self.run
-        path = cache_root() / "scales" / f"{digest(REVISION, self.made_with)}.json"
+            return calibration.scales
+        form, path = TypeAdapter(Scales), cache_root() / "scales" / f"{digest(self.made_with)}.json"
         if not path.is_file():
-            plain = run.settings.detector != "world_model" or run.settings.score.readout != "channels"
             traces = [self.trace(clip) for clip in track(self._nominal_clips(), "Scaling the score")]
-            readout = Readout.fit(traces, run.views, run.record.robot.state_scale, plain)
-            write_text(path, form.dump_json(readout).decode())
+            if not all(np.isfinite(trace.surprise).all() for trace in traces):
+                raise UserError(
+                    f"{self.run.folder} gives scores that are not finite. Restore it, or train again."
+                )
+            write_text(path, form.dump_json(Scales.fit(traces)).decode())
         return form.validate_json(read_text(path))
 
     def _nominal_clips(self) -> list[Clip]:
@@ -135,4 +141,4 @@ class Scorer:
         settings = self.run.settings
         build = partial(build_detector, self.run.record.window, settings)
         detector = restored(build, read_tensors(self.run.tensor_file("detector")))
-        return Inference(detector, partial(batch_surprise, settings=settings.score), settings.compute.batch)
+        return Inference(detector, partial(batch_evidence, settings=settings.score), settings.compute.batch)

@@ -12,8 +12,8 @@ from fdjax.data.robot import describe_robot
 from fdjax.data.selection import Episodes, default_camera, short_name
 from fdjax.errors import UserError
 from fdjax.models.dinov2 import TrunkShape
+from fdjax.models.layouts import WindowShape
 from fdjax.models.weights import tensors_of
-from fdjax.models.world_model import WindowShape
 from fdjax.pipeline.detector_stage import DetectorStage
 from fdjax.pipeline.encoder import Encoder
 from fdjax.pipeline.held_out import store_held_out
@@ -82,6 +82,7 @@ def train(
         stage = DetectorStage(encoder, selection)
         detector = stage.run()
         store_held_out(run, [stage.clip(item, copy) for item in selection.held_out for copy in run.copies])
+        write_tensors(run.tensor_file("reference"), stage.reference().tensors())
         write_tensors(run.tensor_file("detector"), tensors_of(detector))
         shutil.rmtree(folder / "checkpoints", ignore_errors=True)
     return open_run(folder)

@@ -1,6 +1,7 @@
 """The first stage of training: the VAE, on a capped sample of the trunk's features."""
 
 import logging
+import math
 import shutil
 from collections.abc import Iterator, Sequence
 
@@ -64,6 +65,8 @@ class VaeStage:
         batches = self._batches(self._selection.trained, 1 - _HELD_OUT_SHARE, "Sampling features")
         held_out = self._batches(self._selection.held_out, _HELD_OUT_SHARE, "Sampling held-out features")
         vae = initialised(self._encoder.build_vae, settings.seed)
+        if settings.vae.centred:
+            _centre(vae, batches)
         stage = Stage(
             "VAE",
             settings.vae_train,
@@ -87,7 +90,7 @@ class VaeStage:
     def _batches(self, items: Sequence[Demonstration], share: float, title: str) -> Batches:
         """Over the first episodes that fit into `share` of the cap. Their order is already a shuffle."""
         settings, record = self._run.settings, self._run.record
-        frame_bytes = 2 * record.window.rows * record.window.columns * record.features
+        frame_bytes = 2 * math.prod(record.feature_shape)
         room = max(int(share * settings.vae.sample_gb * 1e9 / frame_bytes), 1)
         counts: dict[str, int] = {}
 
@@ -107,3 +110,13 @@ class VaeStage:
         return Batches(
             source, lambda frames, index, _: frames[index], settings.vae_train.batch, settings.seed
         )
+
+
+def _centre(vae: Vae, batches: Batches) -> None:
+    moments = sum(
+        np.stack([batch.mean(axis=0, dtype=np.float64), np.square(batch, dtype=np.float64).mean(axis=0)])
+        for batch in batches(0, _STATISTICS_BATCHES)
+    )
+    mean, square = np.asarray(moments) / _STATISTICS_BATCHES
+    vae.centre = nnx.Variable(mean[None].astype(np.float32))
+    vae.unit = nnx.Variable(np.full((1, 1, 1, 1), max((square - mean**2).mean(), 1e-10) ** 0.5, np.float32))

@@ -22,6 +22,7 @@ from fdjax.pipeline.run import open_run
 from fdjax.pipeline.scorer import Scorer
 from fdjax.progress_bar import track
 from fdjax.runtime.conformal import conformal_threshold, episodes_needed
+from fdjax.runtime.trace import Trace
 
 _log = logging.getLogger(__name__)
 
@@ -62,16 +63,18 @@ def validate(
     for index, episode in enumerate(track(usable, "Validating")):
         host, donor = _host(scorer, episode), _host(scorer, usable[index - 1]).clip
         trace = scorer.trace(host.clip)
-        swapped = scorer.surprise(_swapped(scorer.windows(host.clip), actions, random))
-        wins.append((1 + np.sign((swapped - trace.surprise).sum(axis=(1, 2, 3)))) / 2)
-        clean.append(float(scorer.readout.read(trace)[0].max()))
+        swapped = Trace(trace.stream, *scorer.evidence(_swapped(scorer.windows(host.clip), actions, random)))
+        wins.append((1 + np.sign((swapped.evened - trace.evened).sum(axis=(1, 2, 3)))) / 2)
+        clean.append(float(scorer.readout.read(trace).scores.max()))
+        # The windows that end before the onset are the clean episode's.
+        before = max(host.onset - scorer.run.windowing.lead, 0)
         for fault, peaks in faulty.items():
-            # The windows that end before the onset are the clean episode's.
-            known = trace.surprise[: max(host.onset - scorer.run.windowing.lead, 0)]
-            scores, _, _ = scorer.readout.read(
-                scorer.trace(inject(fault, host, donor, scorer.encoder, random), known)
+            clip = inject(fault, host, donor, scorer.encoder, random)
+            during = scorer.evidence(scorer.windows(clip, before))
+            evidence = (
+                np.concatenate([old[:before], new]) for old, new in zip(trace[1:], during, strict=True)
             )
-            peaks.append(float(scores[len(known) :].max()))
+            peaks.append(float(scorer.readout.read(Trace(clip.stream, *evidence)).scores[before:].max()))
     if not np.isfinite([*clean, *(peak for peaks in faulty.values() for peak in peaks)]).all():
         raise UserError(
             f"{run} gives scores that are not finite. Train it again, or restore it from a good copy."

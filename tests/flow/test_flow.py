@@ -25,14 +25,13 @@ def test_inverse_transport_standardises_a_gaussian():
 @pytest.mark.parametrize(("solver", "order"), [("euler", 1), ("midpoint", 2), ("heun", 2), ("kutta38", 4)])
 def test_convergence_order(solver, order):
     start = jnp.array([1.0])
-    exact = 1 / (1 + np.sin(1.0))  # dx/dt = cos(t) x**2, from t = 1 back to 0.
+    exact = np.exp(-4.5)  # dx/dt = (3 + 3t) x, from t = 1 back to 0.
 
     def error(steps):
-        end = to_noise(lambda point, time: jnp.cos(time) * point**2, start, solver, steps)
+        end = to_noise(lambda point, time: (3 + 3 * time) * point, start, solver, steps)
         return abs(float(end[0]) - exact)
 
-    coarse = 3 if order == 4 else 16
-    assert np.log2(error(coarse) / error(2 * coarse)) == pytest.approx(order, abs=0.4)
+    assert np.log2(error(24) / error(48)) == pytest.approx(order, abs=0.3)
 
 
 def test_one_step_is_kuttas_three_eighths_rule():

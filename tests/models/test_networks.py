@@ -8,11 +8,11 @@ from flax import nnx
 from fdjax.config.loading import load_settings
 from fdjax.data.clips import Window
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import batch_loss, batch_surprise
+from fdjax.detectors.protocol import batch_loss, batch_evidence
 from fdjax.errors import UserError
 from fdjax.models.vae import _grouped_convolution, _shifted_sum, usage_penalty
 from fdjax.models.weights import initialised, restored, tensors_of
-from fdjax.models.world_model import WindowShape
+from fdjax.models.layouts import WindowShape
 
 SHAPE = WindowShape(cameras=2, rows=2, columns=3, channels=2, action_features=3, joints=2)
 SMALL = {"model.width": 8, "model.depth": 1, "model.heads": 2, "model.mlp": 8, "compute.precision": "float32"}
@@ -33,12 +33,12 @@ def shaken(overrides):
     moved = {
         name: value + 0.1 * random.standard_normal(value.shape, np.float32) for name, value in tensors.items()
     }
-    return restored(build, moved), jax.jit(partial(batch_surprise, settings=settings.score))
+    return restored(build, moved), jax.jit(lambda *inputs: batch_evidence(*inputs, settings.score).surprise)
 
 
 @pytest.mark.parametrize(
     ("layout", "cross_attention", "modulation"),
-    [("folded", False, False), ("folded", True, False), ("folded", False, True), ("published", True, True)],
+    [("fast", False, False), ("fast", True, False), ("fast", False, True), ("published", True, True)],
 )
 def test_actions_reach_the_score_through_either_pathway_alone(layout, cross_attention, modulation):
     detector, surprise = shaken(

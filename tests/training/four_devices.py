@@ -11,10 +11,10 @@ from fdjax.config.loading import load_settings
 from fdjax.config.settings import TrainSettings, VaeSettings
 from fdjax.data.clips import Window
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import batch_loss, batch_surprise
+from fdjax.detectors.protocol import batch_loss, batch_evidence
 from fdjax.models.vae import Vae
 from fdjax.models.weights import initialised
-from fdjax.models.world_model import WindowShape
+from fdjax.models.layouts import WindowShape
 from fdjax.training.devices import AXIS, SPLIT, WHOLE, over_devices, place
 from fdjax.training.inference import Inference
 from fdjax.training.step import Trainer
@@ -68,13 +68,13 @@ windows = Window(*(RANDOM.standard_normal((8, *shape), np.float32) for shape in 
 check_step(detector, batch_loss, windows, accumulate=2)
 print("detector")
 
-vae = initialised(partial(Vae, 6, VaeSettings(channels=2, width=4, depth=0), np.float32), 0)
+vae = initialised(partial(Vae, (2, 2, 6), VaeSettings(channels=2, width=4, depth=0), np.float32), 0)
 features = RANDOM.standard_normal((8, 2, 2, 6)).astype(np.float16)
 check_step(vae, lambda vae, batch, keys: vae.loss(batch, keys, AXIS), features, accumulate=1)
 print("vae")
 
 one, four = (
-    Inference(detector, partial(batch_surprise, settings=settings.score), 8 // mesh.size, mesh)
+    Inference(detector, lambda *inputs: batch_evidence(*inputs, settings.score).surprise, 8 // mesh.size, mesh)
     for mesh in (ONE, FOUR)
 )
 expected = next(one([windows]))

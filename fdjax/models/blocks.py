@@ -1,0 +1,74 @@
+"""The world model's transformer blocks, and the global modulation that they share."""
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from fdjax.config.settings import ModelSettings
+from fdjax.models.layers import Attention, Linear, Mlp, dropout, folded, layer_norm
+from fdjax.models.weights import Init
+
+Tokens = Float[Array, "frame patch width"]
+Memory = Float[Array, "2 head horizon depth"]
+"""One block's keys and values of the action tokens."""
+
+
+class Block(nnx.Module):
+    """Attention over time, attention over space, cross-attention to the actions, and an MLP."""
+
+    def __init__(self, settings: ModelSettings, actions: bool, dtype: DTypeLike, init: Init) -> None:
+        width, heads = settings.width, settings.heads
+        self.over_time = Attention(width, heads, dtype, init) if settings.layout == "published" else None
+        self.over_space = Attention(width, heads, dtype, init)
+        self.to_actions = Attention(width, heads, dtype, init) if actions else None
+        self.mlp = Mlp(width, settings.mlp, width, dtype, init)
+        self.dropout = settings.dropout
+
+    def __call__(
+        self,
+        x: Tokens,
+        memory: Memory | None,
+        modulation: Float[Array, "4 3 1 1 width"],
+        key: PRNGKeyArray | None,
+    ) -> Tokens:
+        def modulated(x: Tokens, layer: int) -> Tokens:
+            return layer_norm(x) * (1 + modulation[layer, 1]) + modulation[layer, 0]
+
+        def gated(update: Tokens, layer: int) -> Tokens:
+            return modulation[layer, 2] * dropout(update, self.dropout, folded(key, layer))
+
+        if self.over_time is not None:
+            x = x + gated(self.over_time(modulated(x, 0).swapaxes(0, 1)).swapaxes(0, 1), 0)
+        x = x + gated(self.over_space(modulated(x, 1)), 1)
+        if self.to_actions is not None:
+            x = x + gated(
+                self.to_actions(modulated(x, 2).reshape(-1, x.shape[-1]), memory).reshape(x.shape), 2
+            )
+        return x + gated(self.mlp(modulated(x, 3)), 3)
+
+
+class Stack(nnx.Module):
+    def __init__(
+        self, settings: ModelSettings, depth: int, actions: bool, dtype: DTypeLike, init: Init
+    ) -> None:
+        # Shift, scale and gate for the four layers of every block; then shift and scale for the output.
+        self.modulation = Linear(settings.width, 14 * settings.width, dtype, init, zero=True)
+        self.blocks = nnx.List([Block(settings, actions, dtype, init) for _ in range(depth)])
+
+    def remember(self, actions: Float[Array, "horizon width"]) -> list[Memory | None]:
+        return [
+            None if block.to_actions is None else block.to_actions.remember(actions) for block in self.blocks
+        ]
+
+    def __call__(
+        self,
+        x: Tokens,
+        memories: list[Memory | None],
+        condition: Float[Array, "width"],
+        key: PRNGKeyArray | None,
+    ) -> Tokens:
+        modulation = self.modulation(jax.nn.silu(condition)).reshape(14, 1, 1, -1)
+        for index, (block, memory) in enumerate(zip(self.blocks, memories, strict=True)):
+            x = block(x, memory, modulation[:12].reshape(4, 3, 1, 1, -1), folded(key, index))
+        return layer_norm(x) * (1 + modulation[13]) + modulation[12]

@@ -1,0 +1,78 @@
+"""What the training demonstrations were like, and the channels that compare a rollout with them directly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .channels import Channel, Scale
+from .dynamics import Dynamics
+from .memory import Memory
+from .trace import Stream, last
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+@dataclass(frozen=True)
+class Reference:
+    dynamics: Dynamics
+    memory: Memory
+    scales: Float[np.ndarray, "channel 2"]
+
+    @classmethod
+    def fit(
+        cls,
+        demonstrations: Sequence[Sequence[Stream]],
+        lead: int,
+        mean: Sequence[float],
+        scale: Sequence[float],
+    ) -> Reference:
+        """Each demonstration is its stream as recorded, then any altered copies. `lead` ticks get no score.
+
+        All of them scale these channels, each compared with the others: the few held out would miss the tails.
+        """
+        recorded = [copies[0] for copies in demonstrations]
+        owners = [index for index, copies in enumerate(demonstrations) for _ in copies]
+        memory = Memory.fit([stream for copies in demonstrations for stream in copies], owners, mean, scale)
+        bare = cls(Dynamics.fit(recorded, scale), memory, np.zeros((0, 2)))
+        curves = [
+            [channel.values for channel in bare.channels(stream, len(stream.states) - lead, index)]
+            for index, stream in enumerate(recorded)
+        ]
+        return cls(
+            bare.dynamics, memory, np.array([Scale.fit(channel) for channel in zip(*curves, strict=True)])
+        )
+
+    def channels(self, stream: Stream, steps: int, without: int | None = None) -> Iterator[Channel]:
+        """For the stream's last `steps` ticks."""
+        novelty, patches = self.memory.novelty(stream, steps, without)
+        frozen = self.dynamics.frozen(stream)
+        for camera in range(len(stream.latents)):
+            yield Channel("unfamiliar view", camera, novelty[:, camera], patches[:, camera])
+            yield Channel("frozen", camera, last(frozen[:, camera], steps))
+        yield Channel("joints", None, last(self.dynamics.tracking(stream), steps))
+        yield Channel("stall", None, last(self.dynamics.stall(stream), steps))
+        yield Channel("dither", None, last(self.dynamics.dither(stream), steps))
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        parts = {"dynamics": self.dynamics, "memory": self.memory}
+        named = {
+            f"{name}.{field.name}": getattr(part, field.name)
+            for name, part in parts.items()
+            for field in fields(part)
+        }
+        return {
+            name: np.asarray(value, order="C") for name, value in (named | {"scales": self.scales}).items()
+        }
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, np.ndarray]) -> Reference:
+        return cls(
+            Dynamics(*(tensors[f"dynamics.{field.name}"] for field in fields(Dynamics))),
+            Memory(*(tensors[f"memory.{field.name}"] for field in fields(Memory))),
+            tensors["scales"],
+        )
