@@ -1,7 +1,7 @@
 """An episode at the model's rate, and the windows cut from it."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,8 +10,9 @@ from fdjax.config.settings import ModelSettings
 from fdjax.data.episodes import Episode
 from fdjax.data.robot import Robot
 from fdjax.errors import EpisodeError
-from fdjax.runtime.actions import action_features, frames_at_rate, resample_commands
+from fdjax.runtime.actions import frames_at_rate, resample_commands
 from fdjax.runtime.trace import Stream
+from fdjax.runtime.windows import Window, cut_windows
 
 
 class Motion(NamedTuple):
@@ -44,18 +45,6 @@ class Clip(NamedTuple):
         commands, origins, states = self.motion
         motion = Motion(commands[: stop - 1], origins[:stop], states[:stop])
         return Clip(tuple(camera[:stop] for camera in self.latents), motion)
-
-
-class Window(NamedTuple):
-    """What a detector sees for one score. Holds NumPy arrays on the host and JAX arrays in a kernel."""
-
-    history: Float[Any, "*batch camera history rows columns channel"]
-    actions: Float[Any, "*batch horizon feature"]
-    following: Float[Any, "*batch camera rows columns channel"]
-    """The frame just after the history."""
-    target: Float[Any, "*batch camera rows columns channel"]
-    states: Float[Any, "*batch history+1 joint"]
-    """Standardised, at the history's frames and at the target."""
 
 
 def tick_rows(episode: Episode, model: ModelSettings) -> list[int]:
@@ -94,19 +83,4 @@ class Windowing:
         return max(len(clip.motion.states) - self.lead, 0)
 
     def cut(self, clip: Clip, starts: Int[np.ndarray, "*batch"]) -> Window:
-        past = starts[..., None] + np.arange(self.model.history)
-        anchor = past[..., -1]
-        target = anchor + self.model.horizon
-
-        def latents(ticks: Int[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
-            return np.stack([camera[ticks] for camera in clip.latents], axis=starts.ndim, dtype=np.float32)
-
-        commands = clip.motion.commands[anchor[..., None] + np.arange(self.model.horizon)]
-        states = clip.motion.states[np.concatenate([past, target[..., None]], axis=-1)]
-        return Window(
-            history=latents(past),
-            actions=action_features(commands, clip.motion.origins[anchor], np.array(self.robot.action_scale)),
-            following=latents(anchor + 1),
-            target=latents(target),
-            states=((states - self.robot.state_mean) / self.robot.state_scale).astype(np.float32),
-        )
+        return cut_windows(clip.stream, starts, self.model.history, self.model.horizon, self.robot)

@@ -1,53 +1,30 @@
 """What the training data says about the robot, and whether another dataset is from the same kind."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from fdjax.config.settings import DataSettings
 from fdjax.data.episodes import Dataset, Episode, Rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.runtime.actions import frames_at_rate
+from fdjax.runtime.body import Body, origins_of, other_units, plain_names
 
 _SAMPLE_EPISODES = 200
 _SAMPLE_ROWS = 500
 _TRACKING_CORRELATION = 0.7
 _VELOCITY_NAME = re.compile(r"(^|[._ ])(vel|velocity|speed|delta)($|[._ 0-9])", re.IGNORECASE)
-# Degrees, radians, fractions and encoder ticks differ by 11 times or more; another workspace by far less.
-_UNIT_FACTOR = 8.0
 _MIN_SCALE_SHARE = 0.25
 _RATE_TOLERANCE = 0.98
 _SWITCH_VALUES = 2
 
 
 @dataclass(frozen=True)
-class Robot:
-    action_names: tuple[str, ...]
-    state_names: tuple[str, ...]
-    anchors: tuple[int | None, ...]
-    """For each action, the state that it is an absolute target of; None for a velocity or a switch."""
-    switches: tuple[bool, ...]
-    """Which of the actions without an anchor are settings, such as a gripper's, rather than velocities."""
-    action_scale: tuple[float, ...]
-    """Typical size of a command within a window, relative to its anchor."""
-    state_mean: tuple[float, ...]
-    state_scale: tuple[float, ...]
-    action_size: tuple[float, ...]
-    state_size: tuple[float, ...]
-    """The sizes are the largest usual magnitudes, which betray the units."""
-
-    @property
-    def absolute(self) -> Bool[np.ndarray, "action"]:
-        return np.array([anchor is not None for anchor in self.anchors])
-
-    def origins(self, states: Float[np.ndarray, "row joint"]) -> Float[np.ndarray, "row action"]:
-        """What each command is made relative to."""
-        return _origins(self.anchors, states)
-
+class Robot(Body):
     def describe_actions(self) -> str:
         targets = int(self.absolute.sum())
         parts = [
@@ -74,7 +51,7 @@ class Robot:
             ("action", dataset.action_names, self.action_names, actions, self.action_size),
             ("state", dataset.state_names, self.state_names, states, self.state_size),
         ):
-            if values.shape[1] != len(size) or (names and known and _joints(names) != _joints(known)):
+            if values.shape[1] != len(size) or (names and known and plain_names(names) != plain_names(known)):
                 raise UserError(
                     f"The {column} of {dataset.root} has {values.shape[1]} joints ({_listing(names)}), but training "
                     f"had {len(size)} ({_listing(known)}). Use data from the same robot, in the same order."
@@ -93,13 +70,7 @@ class Robot:
         trained: Float[np.ndarray, "joint"],
         positions: bool,
     ) -> None:
-        # A gripper often keeps its own unit, so the typical joint decides, weighted to those of some size.
-        large = (trained > 0.05 * np.median(trained)) if len(trained) else np.zeros(0, bool)
-        if not large.any():
-            return
-        ratio = float(np.median(size[large] / trained[large]))
-        # Small velocities are an arm that hardly moves, which is for the detector to judge.
-        if ratio > _UNIT_FACTOR or (positions and ratio < 1 / _UNIT_FACTOR):
+        if (ratio := other_units(size, trained, positions)) is not None:
             raise UserError(
                 f"The {column} of {dataset.root} is in other units than in training: its values are {ratio:.3g} "
                 f"times as large (up to {size.max():.4g}, against {trained.max():.4g}). Convert them, for "
@@ -121,7 +92,7 @@ def describe_robot(episodes: Sequence[Episode], settings: DataSettings, horizon:
     relative = []
     for episode, rows in sample:
         ticks = frames_at_rate(episode.meta.length, episode.dataset.info.fps, settings.rate)
-        origins = _origins(anchors, rows.states)
+        origins = origins_of(anchors, rows.states)
         relative += [
             _thinned(rows.actions[ticks[step:]] - origins[ticks[: len(ticks) - step]])
             for step in range(horizon)
@@ -151,7 +122,7 @@ def _find_anchors(
     count = actions.shape[1]
     if kind == "velocity":
         return (None,) * count
-    wanted, measured = _joints(dataset.action_names), _joints(dataset.state_names)
+    wanted, measured = plain_names(dataset.action_names), plain_names(dataset.state_names)
     pairs = {index: measured.index(name) for index, name in enumerate(wanted) if name in measured}
     if not pairs and (count == states.shape[1] or (kind == "absolute" and count < states.shape[1])):
         pairs = {index: index for index in range(count)}
@@ -171,14 +142,6 @@ def _find_anchors(
         ):
             pairs = {}
     return tuple(pairs.get(index) for index in range(count))
-
-
-def _origins(
-    anchors: Sequence[int | None], states: Float[np.ndarray, "row joint"]
-) -> Float[np.ndarray, "row action"]:
-    return np.stack(
-        [np.zeros_like(states[:, 0]) if joint is None else states[:, joint] for joint in anchors], axis=1
-    )
 
 
 def _sample(episodes: Sequence[Episode]) -> list[tuple[Episode, Rows]]:
@@ -213,11 +176,6 @@ def _floored(scale: Float[np.ndarray, "joint"]) -> tuple[float, ...]:
     """A joint that never moved must not have its noise blown up to the size of real motion."""
     floor = _MIN_SCALE_SHARE * np.median(scale[scale > 0]) if (scale > 0).any() else 1.0
     return tuple(np.maximum(scale, floor).tolist())
-
-
-def _joints(names: Iterable[str]) -> list[str]:
-    """LeRobot has called the same joint `main_gripper` and `gripper.pos`."""
-    return [name.removeprefix("main_").removesuffix(".pos") for name in names]
 
 
 def _listing(names: Sequence[str]) -> str:

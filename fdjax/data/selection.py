@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from fdjax.errors import UserError
+from fdjax.runtime.body import short_name
 
 Episodes = str | Iterable[int] | None
 """Episode ids, or text such as `3,7,20:30`; None for all."""
 
-_PREFIX = re.compile(r"^(observation\.images\.|observation\.|video\.)")
 _WRIST = re.compile(r"wrist|hand_?eye|gripper|in_hand", re.IGNORECASE)
 
 
@@ -36,10 +36,6 @@ def select_episodes(selection: Episodes, present: Collection[int]) -> list[int]:
             )
         chosen |= found
     return sorted(chosen)
-
-
-def short_name(camera: str) -> str:
-    return _PREFIX.sub("", camera)
 
 
 def find_camera(name: str, cameras: Sequence[str]) -> str | None:

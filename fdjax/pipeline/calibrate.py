@@ -72,6 +72,15 @@ def calibrate(
                 f"different successes, but there are {len(group)}{f' of {task!r}' if task else ''}. Record more, "
                 "or raise --alpha."
             )
+    calibration, results = fit_calibration(scorer, recordings, alpha, band, per_task)
+    store_calibration(scorer.run, calibration)
+    return Calibrated(alpha, band, results)
+
+
+def fit_calibration(
+    scorer: Scorer, recordings: dict[str, Episode], alpha: float, band: bool, per_task: bool
+) -> tuple[Calibration, tuple[TaskThreshold, ...]]:
+    """From successes by their fingerprints."""
     curves: dict[str, list[Curve]] = defaultdict(list)
     for result in scorer.score_all(list(recordings.values())):
         if isinstance(result, Unscored):
@@ -88,9 +97,9 @@ def calibrate(
         per_task=per_task,
         thresholds={result.task: result.threshold for result in results},
         episodes=tuple(Recording.of(episode, fingerprint) for fingerprint, episode in recordings.items()),
+        source=str(next(iter(recordings.values())).dataset.root.resolve()),
     )
-    store_calibration(scorer.run, calibration)
-    return Calibrated(alpha, band, results)
+    return calibration, results
 
 
 def _successes(episodes: Sequence[Episode], file: str | Path | None, all_successful: bool) -> list[Episode]:

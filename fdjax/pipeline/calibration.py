@@ -24,6 +24,8 @@ class Calibration(BaseModel, frozen=True):
     per_task: bool
     thresholds: dict[str, Threshold]
     episodes: tuple[Recording, ...]
+    source: str = ""
+    """Where those episodes were, for an export that must score them again in float32."""
 
     def threshold(self, task: str) -> Threshold:
         if self.per_task and task not in self.thresholds:
