@@ -53,8 +53,9 @@ class Train:
         )
         record = run.record
         print(
-            f"{run.folder} is trained on {len(record.trained)} episodes, with {len(record.held_out)} held out and "
-            f"{len(record.left_out)} left out. Next: `fdjax validate`, then `fdjax calibrate`, on other episodes."
+            f"{run.folder} is trained on {len(record.trained)} episodes, with {len(record.held_out)} held "
+            f"out and {len(record.left_out)} left out. Next: `fdjax validate`, then `fdjax calibrate`, on "
+            "other episodes."
         )
 
 
@@ -74,8 +75,8 @@ class Validate:
             print_json(result)
         else:
             print(
-                f"Counterfactual accuracy: {result.counterfactual_accuracy:.3f}, over {result.windows} windows of "
-                f"{result.episodes} episodes.\n"
+                f"Counterfactual accuracy: {result.counterfactual_accuracy:.3f}, over {result.windows} "
+                f"windows of {result.episodes} episodes.\n"
             )
             print_table(
                 ("Injected fault", "AUROC", "Detected"),
@@ -119,15 +120,17 @@ class Calibrate:
         )
         for item in result.thresholds:
             low, high = item.false_alarm_range
+            title = "Band height" if result.band else "Threshold"
+            title += f" for {item.task!r}" if item.task else ""
             print(
-                f"{'Band height' if result.band else 'Threshold'}{f' for {item.task!r}' if item.task else ''}: "
-                f"{item.threshold.height:.4g}, from {item.threshold.count} successes at alpha {result.alpha:g}. Its "
-                f"true false-alarm rate lies between {low:.1%} and {high:.1%}, with 90% probability."
+                f"{title}: {item.threshold.height:.4g}, from {item.threshold.count} successes at alpha "
+                f"{result.alpha:g}. Its true false-alarm rate lies between {low:.1%} and {high:.1%}, with "
+                "90% probability."
             )
             for index in item.suspects:
                 print(
-                    f"The peak of episode {index} is far above the rest. Watch it: if it failed, calibrate again "
-                    "without it, since it raises the threshold."
+                    f"The peak of episode {index} is far above the rest. Watch it: if it failed, calibrate "
+                    "again without it, since it raises the threshold."
                 )
 
 

@@ -80,7 +80,7 @@ class VaeSettings(Section):
     usage_weight: NonNegativeFloat = 0.5
     """Weight of the term that spreads variance over the channels."""
     centred: bool = True
-    """Whether each patch's mean feature is taken out first, so that no channel is spent on what never changes."""
+    """Whether each patch's mean is taken out first, so that no channel is spent on what never changes."""
     smooth: bool = True
     """Whether the latents are blurred over neighbouring patches, which calms them under a slight shift."""
     sample_gb: PositiveFloat = 1.0
@@ -160,7 +160,7 @@ class ScoreSettings(Section):
     steps: PositiveInt = 1
     """Solver steps."""
     readout: Literal["channels", "published", "forward"] = "channels"
-    """Of the world model. channels: several scaled readings. published: the sum of squares. forward: a baseline."""
+    """channels: several scaled readings. published: the sum of squares. forward: the forward error."""
 
 
 class ComputeSettings(Section):

@@ -123,7 +123,7 @@ class Episode:
         return (np.asarray(maps[row], np.float32) for row in rows)
 
     def _table(self, *columns: str) -> pa.Table:
-        """The episode's rows in frame order, chosen by their own `episode_index`: row ranges are often wrong."""
+        """Its rows in frame order, chosen by their own `episode_index`: row ranges are often wrong."""
         path = self.meta.data_file
         if not path.is_file():
             raise EpisodeError(f"{path} is missing")

@@ -37,8 +37,8 @@ def read_labels(episodes: Sequence[Episode], file: str | Path | None) -> dict[in
             return None
     if missing := [episode.meta.index for episode in episodes if episode.meta.index not in labels]:
         raise UserError(
-            f"{file or dataset.root} has no label for {len(missing)} of the episodes, such as {missing[:10]}. "
-            "Label them, or leave them out with --episodes."
+            f"{file or dataset.root} has no label for {len(missing)} of the episodes, such as "
+            f"{missing[:10]}. Label them, or leave them out with --episodes."
         )
     return {episode.meta.index: labels[episode.meta.index] for episode in episodes}
 

@@ -40,8 +40,8 @@ class Robot(Body):
         dataset = episodes[0].dataset
         if dataset.info.fps < dataset.settings.rate * _RATE_TOLERANCE:
             raise UserError(
-                f"{dataset.root} has {dataset.info.fps:g} fps, below the model's {dataset.settings.rate:g} Hz. "
-                f"Train with --data.rate {dataset.info.fps:g}."
+                f"{dataset.root} has {dataset.info.fps:g} fps, below the model's {dataset.settings.rate:g} "
+                f"Hz. Train with --data.rate {dataset.info.fps:g}."
             )
         sample = _sample(episodes)
         if not sample:
@@ -53,8 +53,9 @@ class Robot(Body):
         ):
             if values.shape[1] != len(size) or (names and known and plain_names(names) != plain_names(known)):
                 raise UserError(
-                    f"The {column} of {dataset.root} has {values.shape[1]} joints ({_listing(names)}), but training "
-                    f"had {len(size)} ({_listing(known)}). Use data from the same robot, in the same order."
+                    f"The {column} of {dataset.root} has {values.shape[1]} joints ({_listing(names)}), but "
+                    f"training had {len(size)} ({_listing(known)}). Use data from the same robot, in the "
+                    "same order."
                 )
         self._check_units(dataset, "state", _size(states), np.array(self.state_size), positions=True)
         for kind, positions in ((self.absolute, True), (~self.absolute, False)):
@@ -72,9 +73,9 @@ class Robot(Body):
     ) -> None:
         if (ratio := other_units(size, trained, positions)) is not None:
             raise UserError(
-                f"The {column} of {dataset.root} is in other units than in training: its values are {ratio:.3g} "
-                f"times as large (up to {size.max():.4g}, against {trained.max():.4g}). Convert them, for "
-                "instance between degrees and radians, or train on data in these units."
+                f"The {column} of {dataset.root} is in other units than in training: its values are "
+                f"{ratio:.3g} times as large (up to {size.max():.4g}, against {trained.max():.4g}). Convert "
+                "them, for instance between degrees and radians, or train on data in these units."
             )
 
 
@@ -128,8 +129,8 @@ def _find_anchors(
         pairs = {index: index for index in range(count)}
     if kind == "absolute" and not pairs:
         raise UserError(
-            f"The actions of {dataset.root} cannot be absolute targets: none of its {count} actions matches one "
-            f"of its {states.shape[1]} states by name or position. Use --data.action_kind velocity."
+            f"The actions of {dataset.root} cannot be absolute targets: none of its {count} actions matches "
+            f"one of its {states.shape[1]} states by name or position. Use --data.action_kind velocity."
         )
     if kind == "auto":
         pairs = {a: s for a, s in pairs.items() if not (wanted and _VELOCITY_NAME.search(wanted[a]))}

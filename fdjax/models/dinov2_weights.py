@@ -38,7 +38,7 @@ def trunk_shape(config: Mapping[str, Any], settings: TrunkSettings) -> TrunkShap
 
 
 def convert(tensor: Callable[[str], np.ndarray], shape: TrunkShape, antialias: bool) -> dict[str, np.ndarray]:
-    """`antialias` is how transformers resizes the positions of the models with registers, and of those only."""
+    """`antialias` is how transformers resizes the positions of the models with registers only."""
 
     def read(name: str) -> np.ndarray:
         return tensor(name).astype(np.float64)

@@ -42,7 +42,7 @@ class View(NamedTuple):
 
 
 class PublishedBranch(nnx.Module):
-    """Every history frame has its own tokens, which pass through all blocks beside the target's at each call."""
+    """Each history frame has its own tokens, which pass through all blocks at every solver call."""
 
     def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         width, channels = settings.width, shape.channels
@@ -90,8 +90,8 @@ class PublishedBranch(nnx.Module):
 class FastBranch(nnx.Module):
     """The history is folded into one frame of tokens and passes through the deep stack once.
 
-    That gives a forecast, with a mean and a spread for every latent. The ODE calls only a shallow stack, which
-    transports what the forecast missed.
+    That gives a forecast, with a mean and a spread for every latent. The ODE calls only a shallow stack,
+    which transports what the forecast missed.
     """
 
     def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
@@ -127,7 +127,8 @@ class FastBranch(nnx.Module):
         tokens = self.flow(
             view.tokens + _flat(self.stem(neighbourhoods(point))[None]), view.memories, condition, key
         )
-        # The field that leaves a standard normal as it is: where the forecast is right, nothing is left to learn.
+        # The field that leaves a standard normal as it is: where the forecast is right, nothing is left to
+        # learn.
         normal = (2 * time - 1) / (time**2 + (1 - time) ** 2) * point
         return normal + _frame(self.head(tokens[0]), point)
 

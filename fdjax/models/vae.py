@@ -102,7 +102,10 @@ class Vae(nnx.Module):
 
 
 def _smoothed(latents: Latents) -> Latents:
-    """A 3x3 binomial blur. An edge that slides from one patch into the next changes the two in opposite ways."""
+    """A 3x3 binomial blur.
+
+    An edge that slides from one patch into the next changes the two in opposite ways.
+    """
     padded = jnp.pad(latents, ((0, 0), (1, 1), (1, 1), (0, 0)), mode="edge")
     rows = padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:]
     return (rows[:, :, :-2] + 2 * rows[:, :, 1:-1] + rows[:, :, 2:]) / 16

@@ -12,7 +12,10 @@ from fdjax.errors import UserError
 Module = TypeVar("Module", bound=nnx.Module)
 Tensors = dict[str, np.ndarray]
 Init = Callable[[tuple[int, ...], float], np.ndarray]
-"""Normal numbers of a shape and a deviation. From NumPy: jax.random takes seconds to compile for every shape."""
+"""Normal numbers of a shape and a deviation.
+
+From NumPy: jax.random takes seconds to compile for every shape.
+"""
 
 
 def initialised(build: Callable[[Init], Module], seed: int) -> Module:
@@ -28,8 +31,8 @@ def restored(build: Callable[[Init], Module], tensors: Mapping[str, np.ndarray])
     if wanted != given:
         name = min(name for name in wanted | given if wanted.get(name) != given.get(name))
         raise UserError(
-            f"The weights do not fit the settings: {name} has shape {given.get(name)}, not {wanted.get(name)}. "
-            "Restore the run's files from a good copy."
+            f"The weights do not fit the settings: {name} has shape {given.get(name)}, not "
+            f"{wanted.get(name)}. Restore the run's files from a good copy."
         )
     return nnx.merge(graph, jax.tree.unflatten(jax.tree.structure(state), [tensors[name] for name in wanted]))
 

@@ -68,9 +68,9 @@ def calibrate(
     for task, group in groups.items():
         if len(group) < episodes_needed(alpha, band):
             raise UserError(
-                f"At --alpha {alpha:g} a {'band' if band else 'threshold'} needs {episodes_needed(alpha, band)} "
-                f"different successes, but there are {len(group)}{f' of {task!r}' if task else ''}. Record more, "
-                "or raise --alpha."
+                f"At --alpha {alpha:g} a {'band' if band else 'threshold'} needs "
+                f"{episodes_needed(alpha, band)} different successes, but there are "
+                f"{len(group)}{f' of {task!r}' if task else ''}. Record more, or raise --alpha."
             )
     calibration, results = fit_calibration(scorer, recordings, alpha, band, per_task)
     store_calibration(scorer.run, calibration)
@@ -111,8 +111,8 @@ def _successes(episodes: Sequence[Episode], file: str | Path | None, all_success
         ]
         if failed:
             raise UserError(
-                f"The dataset's own labels mark {len(failed)} of these episodes as failed, such as {failed[:10]}. "
-                "Drop --all-successful to take its successes, or give --labels."
+                f"The dataset's own labels mark {len(failed)} of these episodes as failed, such as "
+                f"{failed[:10]}. Drop --all-successful to take its successes, or give --labels."
             )
         return list(episodes)
     labels = read_labels(episodes, file)
@@ -140,8 +140,8 @@ def _unseen(episodes: Sequence[Episode], run: Run) -> dict[str, Episode]:
             )
     if used := [episode.meta.index for fingerprint, episode in found.items() if fingerprint in run.seen]:
         raise UserError(
-            f"{len(used)} of these episodes, such as {used[:10]}, were used to train or scale this run, so their "
-            "scores are too low for a threshold. Calibrate on other rollouts; --episodes chooses them."
+            f"{len(used)} of these episodes, such as {used[:10]}, were used to train or scale this run, so "
+            "their scores are too low for a threshold. Calibrate on other rollouts; --episodes chooses them."
         )
     return found
 

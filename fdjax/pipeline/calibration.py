@@ -1,4 +1,7 @@
-"""Thresholds as a run stores them. Each belongs to the weights, score settings and precision it was made with."""
+"""Thresholds as a run stores them.
+
+Each belongs to the weights, score settings and precision it was made with.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -30,8 +33,8 @@ class Calibration(BaseModel, frozen=True):
     def threshold(self, task: str) -> Threshold:
         if self.per_task and task not in self.thresholds:
             raise UserError(
-                f"The thresholds are per task, and there is none for {task!r}. Calibrate on episodes of every "
-                "task, or without --per-task."
+                f"The thresholds are per task, and there is none for {task!r}. Calibrate on episodes of "
+                "every task, or without --per-task."
             )
         return self.thresholds[task if self.per_task else ANY_TASK]
 

@@ -53,7 +53,9 @@ class DetectorStage:
         return detector
 
     def reference(self) -> Reference:
-        """From the first demonstrations, whose order is a shuffle, up to a number of ticks that bounds memory."""
+        """From the first demonstrations, whose order is a shuffle, up to a number of ticks that bounds
+        memory.
+        """
         run, demonstrations, ticks = self._run, [], 0
         for item in self._selection.trained:
             demonstrations.append(

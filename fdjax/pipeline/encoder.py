@@ -69,7 +69,10 @@ class Encoder:
         return digest(self._key, footage.key)
 
     def latents(self, footage: Footage, known: Float16[np.ndarray, "frame ..."] | None = None) -> Latents:
-        """Memory-mapped from the cache. `known` holds the features of the first frames, if some are at hand."""
+        """Memory-mapped from the cache.
+
+        `known` holds the features of the first frames, if some are at hand.
+        """
         key = self.key(footage)
         if key not in self.cache:
             count = 0 if known is None else len(known)

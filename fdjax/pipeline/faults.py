@@ -35,7 +35,10 @@ class Host:
 
 
 def inject(fault: Fault, host: Host, donor: Clip, encoder: Encoder, random: np.random.Generator) -> Clip:
-    """Camera faults strike the first camera. A splice and wrong actions come from `donor`, another episode."""
+    """Camera faults strike the first camera.
+
+    A splice and wrong actions come from `donor`, another episode.
+    """
     onset, stop, clip = host.onset, host.stop, host.clip.until(host.stop)
     borrowed = _stretch(donor, stop - onset, random)
     match fault:

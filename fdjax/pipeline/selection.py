@@ -103,13 +103,14 @@ class Selection:
         enough = self.trained and self.held_out
         if len(self._broken) > allowed * self._total or (self._broken and not enough):
             raise UserError(
-                f"{len(self._broken)} of {self._total} episodes are unusable, and data.max_broken_share allows "
-                f"{allowed:.0%}. The first is {self._broken[0]}. Repair them, or choose others with --episodes."
+                f"{len(self._broken)} of {self._total} episodes are unusable, and data.max_broken_share "
+                f"allows {allowed:.0%}. The first is {self._broken[0]}. Repair them, or choose others with "
+                "--episodes."
             )
         if not enough:
             raise UserError(
-                "Training needs at least 2 different successful episodes, one of them to hold out. Give it more: "
-                "40 is a good start."
+                "Training needs at least 2 different successful episodes, one of them to hold out. Give it "
+                "more: 40 is a good start."
             )
 
     def _leave_out(self, episode: Episode, reason: str) -> None:

@@ -45,6 +45,7 @@ def _checkpoint_file(source: str, name: str) -> Path:
         return Path(hf_hub_download(source, name))
     except (OSError, HFValidationError):
         raise UserError(
-            f"{source} is not a folder, and its {name} cannot be fetched from the Hugging Face hub. Check the "
-            "name and the network, or set --trunk.weights to a folder with config.json and model.safetensors."
+            f"{source} is not a folder, and its {name} cannot be fetched from the Hugging Face hub. Check "
+            "the name and the network, or set --trunk.weights to a folder with config.json and "
+            "model.safetensors."
         ) from None

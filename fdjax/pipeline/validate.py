@@ -38,7 +38,8 @@ class FaultResult:
     auroc: float
     """Of the peak during the fault, against the peaks of the whole clean episodes."""
     detected: float
-    """The share above the clean episodes' threshold at alpha = 0.05; with fewer than 19, above all of them."""
+    """The share above the clean episodes' threshold at alpha = 0.05; with fewer than 19, above all of them.
+    """
 
 
 @dataclass(frozen=True)
@@ -118,8 +119,8 @@ def _prepare(
         )
     if len(usable) < 2:
         raise UserError(
-            f"validate needs at least 2 successful episodes that the run was not trained on, and has {len(usable)}. "
-            "Choose others with --episodes, or record more."
+            "validate needs at least 2 successful episodes that the run was not trained on, and has "
+            f"{len(usable)}. Choose others with --episodes, or record more."
         )
     return usable, np.concatenate(actions), unscored
 
@@ -142,13 +143,13 @@ def _verdict(accuracy: float, faults: dict[Fault, FaultResult], count: int) -> t
     weak = [fault.replace("_", " ") for fault, result in faults.items() if result.auroc < _GOOD_AUROC]
     if accuracy < _GOOD_ACCURACY:
         return False, (
-            f"Not good enough: the model tells true actions from wrong ones in only {accuracy:.0%} of windows, so "
-            "use a wrist camera, record more demonstrations or train for more steps."
+            f"Not good enough: the model tells true actions from wrong ones in only {accuracy:.0%} of "
+            "windows, so use a wrist camera, record more demonstrations or train for more steps."
         )
     if weak:
         return False, (
-            f"Not good enough: the view follows the actions, but some injected faults ({', '.join(weak)}) do not "
-            "stand out, so record more demonstrations or train for more steps."
+            f"Not good enough: the view follows the actions, but some injected faults ({', '.join(weak)}) do "
+            "not stand out, so record more demonstrations or train for more steps."
         )
     if count < _ENOUGH_EPISODES:
         return (

@@ -10,7 +10,9 @@ import numpy as np
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-Kind = Literal["whole view", "worst patches", "unfamiliar view", "frozen", "joints", "stall", "dither"]
+Kind = Literal[
+    "whole view", "worst patches", "unfamiliar view", "frozen", "jump", "joints", "stall", "dither"
+]
 
 _LEAST_UNIT = 1e-6
 

@@ -39,7 +39,9 @@ def conformal_threshold(peaks: Sequence[float], alpha: float) -> float:
 
 
 def outlying_peaks(peaks: Sequence[float]) -> list[int]:
-    """The places of peaks far above the rest, beyond Tukey's outer fence: perhaps failures taken for successes."""
+    """The places of peaks far above the rest, beyond Tukey's outer fence: perhaps failures taken for
+    successes.
+    """
     low, high = np.quantile(peaks, [0.25, 0.75])
     return np.flatnonzero(np.array(peaks) > high + 3 * (high - low)).tolist()
 

@@ -1,4 +1,4 @@
-"""How the demonstrations moved, and four ways in which a rollout can differ: none needs a network."""
+"""How the demonstrations moved, and five ways in which a rollout can differ: none needs a network."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .trace import Stream, recent, root_mean_square
+from .trace import Stream, first_trusted, recent, root_mean_square
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -82,26 +82,30 @@ class Dynamics:
         return root_mean_square(_steps(stream) / self.state_scale) / self.pace
 
     def _extent(self, stream: Stream, count: int) -> Float[np.ndarray, "tick"]:
-        poses = stream.states[_first(stream) + 1 :] / self.state_scale
+        poses = stream.states[first_trusted(stream) + 1 :] / self.state_scale
         return root_mean_square(recent(poses, count).std(axis=-1)) / self.pace
 
 
-def _first(stream: Stream) -> int:
-    """The first tick to trust. Some recorders store the last episode's final state in the first row."""
-    return int(len(stream.states) > 2)
-
-
 def _steps(stream: Stream) -> Float[np.ndarray, "tick joint"]:
-    return np.diff(stream.states[_first(stream) :].astype(np.float64), axis=0)
+    return np.diff(stream.states[first_trusted(stream) :].astype(np.float64), axis=0)
 
 
 def _changes(stream: Stream) -> Float[np.ndarray, "tick camera"]:
-    steps = (np.diff(camera[_first(stream) :], axis=0) for camera in stream.latents)
+    steps = (np.diff(camera[first_trusted(stream) :], axis=0) for camera in stream.latents)
     return np.stack([root_mean_square(step) for step in steps], axis=1, dtype=np.float64)
 
 
+def jumps(latents: Float[np.ndarray, "tick rows columns channel"]) -> Float[np.ndarray, "tick rows columns"]:
+    """How much more each patch changed a tick ago than just before and since.
+
+    Real motion takes several ticks.
+    """
+    changes = recent(np.sqrt(np.square(np.diff(latents, axis=0, prepend=latents[:1])).mean(axis=-1)), 5)
+    return changes[..., 3] - np.maximum(changes[..., :3].max(axis=-1), changes[..., 4])
+
+
 def _inputs(stream: Stream) -> Float[np.ndarray, "tick feature"]:
-    first = _first(stream)
+    first = first_trusted(stream)
     commands, origins = stream.commands[first:].astype(np.float64), stream.origins[first:-1]
     lagged = recent(commands.mean(axis=1), _LAGS) - origins[..., None]
     constant = np.ones((len(commands), 1))

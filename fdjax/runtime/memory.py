@@ -1,4 +1,4 @@
-"""A sample of the demonstrations' views, each with its pose: has the robot ever seen this from here?"""
+"""Moments of the demonstrations: has the robot ever seen this, from here, on this heading?"""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .trace import Stream
+from .trace import Stream, first_trusted
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _MOMENTS = 4096
 _MAX_SIDE = 8
 _POSE_WEIGHT = 0.6
+_HEADING_WEIGHT = 0.8
+_HEADING_TICKS = 6
 _CHUNK = 512
 
 
@@ -65,7 +67,7 @@ class Memory:
             differences.append(features - np.take_along_axis(self.moments, nearest[..., None], axis=1))
         squares = np.square(np.concatenate(differences, axis=1)).swapaxes(0, 1)
         rows, columns = (_cells(side) for side in stream.latents[0].shape[1:3])
-        cells = squares[..., : -len(self.state_mean)].reshape(
+        cells = squares[..., : -2 * len(self.state_mean)].reshape(
             *squares.shape[:2], rows[-1] + 1, columns[-1] + 1, -1
         )
         return np.sqrt(squares.sum(axis=-1, dtype=np.float64)), cells.sum(axis=-1)[:, :, rows][..., columns]
@@ -77,12 +79,9 @@ class Memory:
     def _features(
         self, stream: Stream, ticks: Int[np.ndarray, "tick"]
     ) -> Float[np.ndarray, "camera tick feature"]:
-        pose = (
-            (stream.states[ticks] - self.state_mean)
-            / self.state_scale
-            * _POSE_WEIGHT
-            / len(self.state_mean) ** 0.5
-        )
+        poses = (stream.states - self.state_mean) / self.state_scale
+        heading = np.tanh(poses[ticks] - poses[np.maximum(ticks - _HEADING_TICKS, first_trusted(stream))])
+        pose = np.hstack([_POSE_WEIGHT * poses[ticks], _HEADING_WEIGHT * heading]) / poses.shape[1] ** 0.5
         features = []
         for camera in stream.latents:
             view = camera[ticks]

@@ -11,7 +11,7 @@ import numpy as np
 from .channels import Channel, Kind, Scale
 from .dynamics import DITHER_TICKS
 from .reference import Reference
-from .trace import Trace, recent
+from .trace import Trace, recent, worst
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -39,8 +39,9 @@ _RULES: dict[Kind, Rule] = {
     "worst patches": Rule(0.7, 0.1),
     "unfamiliar view": Rule(1.0, 0.05),
     "frozen": Rule(0.6, 1.0),
+    "jump": Rule(0.9, 0.2),
     "joints": Rule(0.8, 0.5),
-    "stall": Rule(0.9, 1.5),
+    "stall": Rule(0.85, 1.5),
     "dither": Rule(0.7, 1.0),
 }
 
@@ -117,5 +118,4 @@ def _transport(trace: Trace, usual: Float[np.ndarray, "camera rows columns"]) ->
         whole = recent(np.log(relative.mean(axis=(1, 2)) + 1e-6), 2).min(axis=-1)
         yield Channel("whole view", camera, whole, relative)
         lasting = recent(np.log(relative + _PATCH_FLOOR), MEMORY_STEPS).mean(axis=-1)
-        worst = np.sort(lasting.reshape(len(lasting), -1))[:, -max(round(_WORST_SHARE * usual[0].size), 1) :]
-        yield Channel("worst patches", camera, worst.mean(axis=1), np.exp(lasting) - _PATCH_FLOOR)
+        yield Channel("worst patches", camera, worst(lasting, _WORST_SHARE), np.exp(lasting) - _PATCH_FLOOR)

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .channels import Channel, Scale
-from .dynamics import Dynamics
+from .dynamics import Dynamics, jumps
 from .memory import Memory
-from .trace import Stream, last
+from .trace import Stream, last, worst
 
 if TYPE_CHECKING:
     from jaxtyping import Float
+
+_JUMP_SHARE = 3 / 16
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Reference:
     ) -> Reference:
         """Each demonstration is its stream as recorded, then any altered copies. `lead` ticks get no score.
 
-        All of them scale these channels, each compared with the others: the few held out would miss the tails.
+        All of them scale these channels, each compared with the others: a few would miss the tails.
         """
         recorded = [copies[0] for copies in demonstrations]
         owners = [index for index, copies in enumerate(demonstrations) for _ in copies]
@@ -54,6 +56,8 @@ class Reference:
         for camera in range(len(stream.latents)):
             yield Channel("unfamiliar view", camera, novelty[:, camera], patches[:, camera])
             yield Channel("frozen", camera, last(frozen[:, camera], steps))
+            sudden = jumps(stream.latents[camera])[-steps:]
+            yield Channel("jump", camera, worst(sudden, _JUMP_SHARE), np.maximum(sudden, 0))
         yield Channel("joints", None, last(self.dynamics.tracking(stream), steps))
         yield Channel("stall", None, last(self.dynamics.stall(stream), steps))
         yield Channel("dither", None, last(self.dynamics.dither(stream), steps))

@@ -51,3 +51,14 @@ def last(values: Float[np.ndarray, "tick"], steps: int) -> Float[np.ndarray, "st
 
 def root_mean_square(values: Float[np.ndarray, "tick ..."]) -> Float[np.ndarray, "tick"]:
     return np.sqrt(np.square(values).mean(axis=tuple(range(1, values.ndim))))
+
+
+def first_trusted(stream: Stream) -> int:
+    """The first tick to trust. Some recorders store the last episode's final state in the first row."""
+    return int(len(stream.states) > 2)
+
+
+def worst(patches: Float[np.ndarray, "tick rows columns"], share: float) -> Float[np.ndarray, "tick"]:
+    """The mean of the highest patches."""
+    ordered = np.sort(patches.reshape(len(patches), -1))
+    return ordered[:, -max(round(share * ordered.shape[1]), 1) :].mean(axis=1, dtype=np.float64)

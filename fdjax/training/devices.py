@@ -34,9 +34,12 @@ def place(tree: Any, spec: PartitionSpec, mesh: Mesh) -> Any:
 
 
 def over_devices(
-    kernel: Callable[[Any, Any], Any], mesh: Mesh, result: PartitionSpec, donate: bool = False
+    kernel: Callable[[Any, Any], Any], mesh: Mesh, result: PartitionSpec, training: bool = False
 ) -> Any:
-    """Compile `kernel(state, batch)`: every device gets all of the state and its share of the batch."""
+    """Compile `kernel(state, batch)`: every device gets all of the state and its share of the batch.
+
+    In `training`, the state is donated to the result.
+    """
 
     def exact(state: Any, batch: Any) -> Any:
         # Accelerators would otherwise round float32 products to fewer bits. bfloat16 ones are not affected.
@@ -45,4 +48,8 @@ def over_devices(
 
     # diffrax's loop does not pass the check of varying axes.
     mapped = jax.shard_map(exact, mesh=mesh, in_specs=(WHOLE, SPLIT), out_specs=result, check_vma=False)
-    return jax.jit(mapped, donate_argnums=(0,) if donate else ())
+    if not training:
+        return jax.jit(mapped)
+    # With a gradient's many small reductions, XLA's own CPU kernels beat those of its YNN library.
+    options = {"xla_cpu_experimental_ynn_fusion_type": ""} if jax.default_backend() == "cpu" else None
+    return jax.jit(mapped, donate_argnums=(0,), compiler_options=options)

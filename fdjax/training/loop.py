@@ -64,7 +64,7 @@ def fit(
         return loss(nnx.merge(graph, jax.tree.unflatten(tree, weights), fixed, copy=True), batch, keys)
 
     trainer = Trainer(objective, stage.settings, stage.seed)
-    step = over_devices(trainer.step, mesh, WHOLE, donate=True)
+    step = over_devices(trainer.step, mesh, WHOLE, training=True)
     evaluate = over_devices(trainer.evaluate, mesh, WHOLE)
     held_out = [place(batch, SPLIT, mesh) for batch in stage.held_out(0, _HELD_OUT_BATCHES)]
 
@@ -110,6 +110,6 @@ def fit(
 def _divergence(stage: Stage, step: int, saved: int) -> UserError:
     kept = f"The last good checkpoint, of step {saved}, is kept in {stage.checkpoints}. " if saved else ""
     return UserError(
-        f"The loss of the {stage.name} diverged by step {step}. {kept}Train into a new folder with a learning "
-        f"rate below {stage.settings.learning_rate:g}."
+        f"The loss of the {stage.name} diverged by step {step}. {kept}Train into a new folder with a "
+        f"learning rate below {stage.settings.learning_rate:g}."
     )

@@ -8,11 +8,11 @@ from flax import nnx
 from fdjax.config.loading import load_settings
 from fdjax.data.clips import Window
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import batch_loss, batch_evidence
+from fdjax.detectors.protocol import batch_evidence, batch_loss
 from fdjax.errors import UserError
+from fdjax.models.layouts import WindowShape
 from fdjax.models.vae import _grouped_convolution, _shifted_sum, usage_penalty
 from fdjax.models.weights import initialised, restored, tensors_of
-from fdjax.models.layouts import WindowShape
 
 SHAPE = WindowShape(cameras=2, rows=2, columns=3, channels=2, action_features=3, joints=2)
 SMALL = {"model.width": 8, "model.depth": 1, "model.heads": 2, "model.mlp": 8, "compute.precision": "float32"}

@@ -11,10 +11,10 @@ from fdjax.config.loading import load_settings
 from fdjax.config.settings import TrainSettings, VaeSettings
 from fdjax.data.clips import Window
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import batch_loss, batch_evidence
+from fdjax.detectors.protocol import batch_evidence, batch_loss
+from fdjax.models.layouts import WindowShape
 from fdjax.models.vae import Vae
 from fdjax.models.weights import initialised
-from fdjax.models.layouts import WindowShape
 from fdjax.training.devices import AXIS, SPLIT, WHOLE, over_devices, place
 from fdjax.training.inference import Inference
 from fdjax.training.step import Trainer
@@ -42,7 +42,7 @@ def check_step(module, loss, batch, accumulate):
 
     def stepped(mesh, pieces):
         start = place(trainer(pieces).start(weights), WHOLE, mesh)
-        result = over_devices(trainer(pieces).step, mesh, WHOLE, donate=True)(
+        result = over_devices(trainer(pieces).step, mesh, WHOLE, training=True)(
             start, place(batch, SPLIT, mesh)
         )
         assert start.weights[0].is_deleted()
@@ -74,7 +74,7 @@ check_step(vae, lambda vae, batch, keys: vae.loss(batch, keys, AXIS), features, 
 print("vae")
 
 one, four = (
-    Inference(detector, lambda *inputs: batch_evidence(*inputs, settings.score).surprise, 8 // mesh.size, mesh)
+    Inference(detector, lambda *both: batch_evidence(*both, settings.score)[0], 8 // mesh.size, mesh)
     for mesh in (ONE, FOUR)
 )
 expected = next(one([windows]))

@@ -54,6 +54,6 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
 
 @pytest.mark.parametrize("factor", [np.nan, 1e4])
 def test_a_diverged_loss_stops_training_and_keeps_the_last_good_checkpoint(tmp_path, factor):
-    with pytest.raises(UserError, match="diverged by step 75. The last good checkpoint, of step 60"):
+    with pytest.raises(UserError, match=r"diverged by step 75\. The last good checkpoint, of step 60"):
         fit(Mean(), Mean.loss, stage(tmp_path, lambda batch: batch * factor))
     assert Checkpoints(tmp_path / "ckpt").step == 60
