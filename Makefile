@@ -1,13 +1,17 @@
 PYTHON ?= python3
+LEROBOT_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-robot lint install
 
 demo: install
 	$(BIN)/fdjax demo
 
 test: .venv/dev.installed
 	$(BIN)/pytest
+
+test-robot: .venv/dev.installed .venv/lerobot/installed
+	FDJAX_TEST_LEROBOT=$(CURDIR)/.venv/lerobot $(BIN)/pytest -m lerobot tests/robot
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -27,3 +31,9 @@ install: .venv/base.installed
 .venv/dev.installed: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/base.installed
+
+# The newest LeRobot, apart from JAX. PYENV_VERSION lets pyenv's shim, if that is what it is, find 3.12.
+.venv/lerobot/installed: | .venv/pyvenv.cfg
+	PYENV_VERSION=3.12 $(LEROBOT_PYTHON) -m venv .venv/lerobot
+	.venv/lerobot/bin/pip install --quiet --no-compile 'lerobot[dataset]>=0.7.1'
+	touch $@

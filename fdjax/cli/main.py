@@ -7,16 +7,18 @@ from importlib.metadata import version
 
 import tyro
 
-from fdjax.cli import detect, evaluate, settings, sim
+from fdjax.cli import demo, detect, evaluate, export, settings, sim
 from fdjax.cli.arguments import split_overrides
 from fdjax.errors import UserError
 
 Command = (
-    detect.Train
+    demo.Demo
+    | detect.Train
     | detect.Validate
     | detect.Calibrate
     | detect.Score
     | evaluate.Evaluate
+    | export.Export
     | sim.Sim
     | settings.Settings
 )
@@ -45,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         rest, overrides = split_overrides(arguments or ["--help"])
         command: Command = tyro.cli(
-            Command,  # type: ignore[call-overload]
+            Command,
             args=rest,
             prog="fdjax",
             description=_DESCRIPTION,

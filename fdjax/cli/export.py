@@ -1,0 +1,34 @@
+"""`fdjax export`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+import fdjax
+from fdjax.cli.arguments import Overrides, RunFolder
+
+
+@dataclass
+class Export:
+    """Write a bundle that watches a live robot with PyTorch alone. Needs the extra `export`."""
+
+    run: RunFolder
+    out: Annotated[Path, tyro.conf.arg(metavar="BUNDLE")]
+    """A new folder, or a bundle to replace. What the robot wrote into that one is kept."""
+    dataset: Annotated[Path | None, tyro.conf.arg(metavar="DATASET")] = None
+    """Where the calibration episodes are now, if they have moved and the threshold was made in bfloat16."""
+
+    def __call__(self, overrides: Overrides) -> None:
+        result = fdjax.export_bundle(self.run, self.out, dataset=self.dataset, overrides=overrides)
+        if result.calibrated_on_robot:
+            state = "It guards with the threshold made on the robot."
+        elif made := result.calibration:
+            state = f"It guards with a threshold from {made.episodes} successes, at alpha {made.alpha:g}."
+        else:
+            state = (
+                "It has no threshold, so it only logs until `fdjax-robot calibrate` makes one on the robot."
+            )
+        print(f"The bundle is in {self.out}. PyTorch matches JAX to {result.parity:.1e}. {state}")
+        print(f"On the robot: pip install {self.out.resolve() / 'runtime'} {self.out.resolve() / 'plugin'}")

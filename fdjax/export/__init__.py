@@ -1,0 +1,1 @@
+"""From JAX weights to a bundle that PyTorch runs. Needs the extra `export`."""

@@ -1,0 +1,131 @@
+"""`fdjax-robot`: the commands for the robot's machine. None loads torch."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import alarm_clips
+from .bundle import Bundle, records_folder
+from .calibration import calibrate, calibration_file, current_calibration
+from .controls import order
+from .manifest import Calibration
+from .replay import write_page
+from .rollouts import mark, read_rollouts
+from .storage import numbered
+from .verdict import MonitorError
+
+_ORDERS = {
+    "start": "Start an episode on the running robot.",
+    "end": "End its episode. Nothing is watched until the next.",
+    "release": "End a hold. The arm ramps to the policy's target.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = _parser().parse_args(arguments)
+    try:
+        if given.command in _ORDERS:
+            order(records_folder(given.bundle, given.records), given.command)
+            print(f"The robot took the order to {given.command}.")
+        else:
+            given.run(Bundle.open(given.bundle, given.records), given)
+    except MonitorError as error:
+        print(f"fdjax-robot: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"fdjax-robot: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fdjax-robot", description="Calibrate and control an fdjax bundle.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, text: str, run: object = None) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=text, description=text)
+        command.add_argument("bundle", type=Path, metavar="BUNDLE")
+        command.add_argument("--records", metavar="DIR", help="if the robot's are not in BUNDLE/robot")
+        command.set_defaults(run=run)
+        return command
+
+    add("status", "Check the bundle's files, and list its threshold, rollouts and alarms.", _status)
+    marking = add("mark", "Say which rollouts succeeded. A number in both lists failed.", _mark)
+    for flag in ("--success", "--failure"):
+        marking.add_argument(flag, type=int, nargs="+", action="extend", default=[], metavar="N")
+    fitting = add("calibrate", "Set the threshold from the rollouts marked as successes.", _calibrate)
+    fitting.add_argument("--alpha", type=float, default=0.05, help="share of false alarms (default: 0.05)")
+    fitting.add_argument("--per-task", action="store_true", help="a threshold for each task")
+    fitting.add_argument("--band", action="store_true", help="a threshold that varies over the episode")
+    fitting.add_argument("--since", type=int, default=1, metavar="N", help="leave out rollouts before N")
+    replaying = add("replay", "Write a saved alarm as a web page.", _replay)
+    replaying.add_argument("alarm", type=int, nargs="?", metavar="N", help="default: the newest")
+    for name, text in _ORDERS.items():
+        add(name, text)
+    return parser
+
+
+def _status(bundle: Bundle, _: argparse.Namespace) -> None:
+    manifest, calibration = bundle.manifest, current_calibration(bundle)
+    print(f"{bundle.folder} is intact. It watches {' and '.join(manifest.cameras)} at {manifest.rate:g} Hz.")
+    if calibration is None:
+        print("It has no threshold, so it only logs.")
+    else:
+        on_robot = calibration_file(bundle.records, manifest.detector).exists()
+        print(f"Calibrated {'on the robot' if on_robot else 'before the export'}. {_described(calibration)}")
+    row = "{:>7}  {:19}  {:>7}  {:>8}  {:5}  {:7}  {}".format
+    print("\n" + row("Rollout", "Started", "Seconds", "Peak", "Alarm", "Mark", "Counts"))
+    for item in read_rollouts(bundle.records, manifest.detector):
+        counts = f"no: {item.flaw}" if item.flaw else "yes" if item.success else "if marked a success"
+        print(
+            row(
+                item.number,
+                item.started,
+                f"{len(item.scores) / manifest.rate:.1f}",
+                f"{max(item.scores):.4g}" if item.scores else "-",
+                "yes" if item.alarmed else "no",
+                {None: "-", True: "success", False: "failure"}[item.success],
+                counts + (f"  [{item.task}]" if item.task else ""),
+            )
+        )
+    print(f"\nSaved alarms: {len(_clips(bundle))}.")
+
+
+def _mark(bundle: Bundle, given: argparse.Namespace) -> None:
+    outcomes = dict.fromkeys(given.success, True) | dict.fromkeys(given.failure, False)
+    if not outcomes:
+        raise MonitorError("No rollout was named. Give --success or --failure their numbers.")
+    mark(bundle.records, outcomes)
+    usable = [item for item in read_rollouts(bundle.records, bundle.manifest.detector) if item.success]
+    for item in usable:
+        if item.flaw and item.number in outcomes:
+            print(f"Rollout {item.number} does not count: {item.flaw}.")
+    print(f"{sum(not item.flaw for item in usable)} successes count for calibration.")
+
+
+def _calibrate(bundle: Bundle, given: argparse.Namespace) -> None:
+    calibration, suspects = calibrate(bundle, given.alpha, given.per_task, given.band, given.since)
+    print(f"{_described(calibration)} It applies from the robot's next start.")
+    for number in suspects:
+        print(f"Rollout {number} peaks far above the rest. If it failed, mark it so and calibrate again.")
+
+
+def _replay(bundle: Bundle, given: argparse.Namespace) -> None:
+    clips = _clips(bundle)
+    number = max(clips, default=1) if given.alarm is None else given.alarm
+    if number not in clips:
+        raise MonitorError(f"There is no alarm {number}. Those saved are: {list(clips) or 'none'}.")
+    print(f"Open {write_page(clips[number], bundle.manifest.rate)}")
+
+
+def _clips(bundle: Bundle) -> dict[int, Path]:
+    return numbered(bundle.records / alarm_clips.FOLDER, alarm_clips.SUFFIX)
+
+
+def _described(calibration: Calibration) -> str:
+    return " ".join(
+        f"{'Band height' if calibration.band else 'Threshold'}{f' for {task!r}' if task else ''}: "
+        f"{item.height:.4g}, from {item.count} successes at alpha {calibration.alpha:g}."
+        for task, item in calibration.thresholds.items()
+    )

@@ -1,0 +1,51 @@
+"""What the monitor says, and the ways in which it can fail."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+FaultKind = Literal[
+    "no episode",
+    "clock",
+    "frame gap",
+    "slow loop",
+    "no commands",
+    "missing camera",
+    "bad frame",
+    "wrong view",
+    "joints",
+    "units",
+    "not finite",
+    "late",
+    "worker",
+    "hardware",
+]
+
+
+class MonitorError(Exception):
+    """A mistake or a bad file, found before the robot moves. The message names the cause and the fix."""
+
+
+class Fault(Exception):
+    """The monitor cannot vouch for the robot. The control loop gets this as a verdict: it is never raised there."""
+
+    def __init__(self, kind: FaultKind, reason: str) -> None:
+        super().__init__(reason)
+        self.verdict = Verdict(alarm=True, fault=kind, reason=f"{kind}: {reason}")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    score: float | None = None
+    """The newest; None until one exists, and during a fault."""
+    alarm: bool = False
+    """The score is above the threshold, or there is a fault."""
+    reason: str = ""
+    """Empty without an alarm."""
+    fault: FaultKind | None = None
+    threshold: float | None = None
+    channel: str = ""
+    """The one that gave the score."""
+    time: float | None = None
+    """Of the newest frame that the score saw."""
+    fresh: bool = False
+    """Whether this is the first verdict to carry that score."""
