@@ -29,7 +29,6 @@ Part = Literal["defaults", "baselines", "ablations"]
 ALPHA = 0.05
 PUBLISHED = {
     "model.layout": "published",
-    "model.joints": False,
     "augment.retimed_share": 0,
     "augment.noise": 0,
     "train.batch": 8,

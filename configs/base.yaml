@@ -3,7 +3,7 @@ preset: base
 trunk:
   weights: facebook/dinov2-with-registers-small
   image_size: 224
-  blocks: [3, 6, 9, 12]
+  blocks: [3, 6, 9]
 vae:
   channels: 8
   width: 256

@@ -32,7 +32,7 @@ model:
   dropout: 0.1
   action_depth: 2
   next_frame_weight: 0.5
-  joints: false
+  contrast_weight: 0
 augment:
   retimed_share: 0
   relit_copies: 0

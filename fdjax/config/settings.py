@@ -112,8 +112,10 @@ class ModelSettings(Section):
     """Whether tokens attend to the actions."""
     modulation: bool = True
     """Whether the pooled action joins the flow time in the global modulation."""
-    joints: bool = True
+    joints: bool = False
     """Whether the measured joints of the history accompany the actions."""
+    contrast_weight: NonNegativeFloat = 0.15
+    """Weight of the fast layout's term that makes another window's actions forecast worse."""
     next_frame_weight: NonNegativeFloat = 0.0
     """Weight of a second pass that predicts the next frame."""
 
@@ -134,9 +136,9 @@ class AugmentSettings(Section):
 
 
 class TrainSettings(Section):
-    steps: PositiveInt = 2000
+    steps: PositiveInt = 1200
     """Optimiser steps."""
-    batch: PositiveInt = 32
+    batch: PositiveInt = 24
     """Examples per step, over all devices."""
     accumulate: PositiveInt = 1
     """Pieces that a step's batch is run in, to save memory."""

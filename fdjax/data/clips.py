@@ -1,5 +1,6 @@
 """An episode at the model's rate, and the windows cut from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ def tick_rows(episode: Episode, model: ModelSettings) -> list[int]:
     return rows
 
 
-def read_motion(episode: Episode, rows: list[int], robot: Robot) -> Motion:
+def read_motion(episode: Episode, rows: Sequence[int], robot: Robot) -> Motion:
     table = episode.rows()
     edges = np.arange(episode.meta.length + 1, dtype=np.float64)
     commands = resample_commands(

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings, ScoreSettings
 from fdjax.data.clips import Window
-from fdjax.detectors.protocol import Detector, Evidence
+from fdjax.detectors.protocol import Detector, Evidence, Lesson
 from fdjax.flow.matching import flow_matching_loss
 from fdjax.models.frame_network import FrameNetwork
 from fdjax.models.layouts import WindowShape
@@ -26,8 +26,8 @@ class LogpZO(Detector):
     def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         self.network = FrameNetwork(shape, shape.channels, settings, dtype, init)
 
-    def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
-        return flow_matching_loss(self.network, window.target, key)
+    def loss(self, lesson: Lesson, key: PRNGKeyArray) -> Float[Array, ""]:
+        return flow_matching_loss(self.network, lesson.window.target, key)
 
     def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
         # The published flow starts at the data; ours ends there, so its velocity has the other sign.
@@ -44,8 +44,8 @@ class RandomDistillation(Detector):
         # Not parameters, so that weight decay leaves them alone too.
         self.teacher = nnx.List([nnx.Variable(leaf) for leaf in leaves])
 
-    def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
-        return jnp.square(self._error(window.target)).mean()
+    def loss(self, lesson: Lesson, key: PRNGKeyArray) -> Float[Array, ""]:
+        return jnp.square(self._error(lesson.window.target)).mean()
 
     def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
         return Evidence.of(self._error(window.target))
@@ -61,15 +61,15 @@ class NearestNeighbour(Detector):
     learns = False
 
     def __init__(self, shape: WindowShape) -> None:
-        self.frames = nnx.Variable(
+        self.frames: nnx.Variable[np.ndarray] = nnx.Variable(
             np.zeros((_NEIGHBOURS, shape.cameras, shape.rows, shape.columns, shape.channels), np.float32)
         )
 
     def remember(self, windows: Window) -> None:
-        self.frames = nnx.Variable(np.resize(windows.target, self.frames.shape))
+        self.frames = nnx.Variable(np.resize(windows.target, self.frames[...].shape))
 
-    def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
-        return self.evidence(window, ScoreSettings()).surprise.mean()
+    def loss(self, lesson: Lesson, key: PRNGKeyArray) -> Float[Array, ""]:
+        return self.evidence(lesson.window, ScoreSettings()).surprise.mean()
 
     def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
         known = self.frames[...]

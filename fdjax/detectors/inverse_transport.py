@@ -9,19 +9,22 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings, ScoreSettings
 from fdjax.data.clips import Window
-from fdjax.detectors.protocol import Detector, Evidence
+from fdjax.detectors.protocol import Detector, Evidence, Lesson
 from fdjax.flow.matching import flow_matching_loss
 from fdjax.flow.ode import to_data, to_noise
 from fdjax.models.layouts import WindowShape
 from fdjax.models.weights import Init
 from fdjax.models.world_model import WorldModel
 
+_CONTRAST_SHARPNESS = 10.0
+
 
 class InverseTransport(Detector):
     def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         self.model = WorldModel(shape, settings, dtype, init)
 
-    def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]:
+    def loss(self, lesson: Lesson, key: PRNGKeyArray) -> Float[Array, ""]:
+        window = lesson.window
         context_key, flow_key, dropout_key, next_key = jax.random.split(key, 4)
         context = self.model.context(window.history, window.actions, window.states[:-1], context_key)
         missed = (window.target - context.mean) / context.spread
@@ -29,6 +32,13 @@ class InverseTransport(Detector):
         loss = flow_matching_loss(velocity, jax.lax.stop_gradient(missed), flow_key)
         if self.model.settings.layout == "fast":
             loss += (jnp.square(missed) / 2 + jnp.log(context.spread)).mean()
+            if weight := self.model.settings.contrast_weight:
+                # In smooth demonstrations the history nearly foretells the motion, and actions go unheeded.
+                misled = self.model.context(window.history, lesson.decoy, window.states[:-1], context_key)
+                own, other = (
+                    jnp.square(window.target - each.mean).mean() + 1e-6 for each in (context, misled)
+                )
+                loss += weight * jax.nn.softplus(_CONTRAST_SHARPNESS * jnp.log(own / other))
         if weight := self.model.settings.next_frame_weight:
             loss += weight * jnp.square(self.model.next_frame(context, next_key) - window.following).mean()
         return loss

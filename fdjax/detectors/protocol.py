@@ -5,11 +5,23 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ScoreSettings
 from fdjax.data.clips import Window
+
+
+class Lesson(NamedTuple):
+    window: Window
+    decoy: Float[Any, "*batch horizon feature"]
+    """Another window's actions."""
+
+    @classmethod
+    def paired(cls, windows: Window) -> "Lesson":
+        """On the host, within the global batch, so that the pairs are the same on any number of devices."""
+        return cls(windows, np.roll(windows.actions, 1, axis=0))
 
 
 class Evidence(NamedTuple):
@@ -33,14 +45,14 @@ class Detector(nnx.Module):
         """Take what needs no gradient from a batch of training windows."""
 
     @abstractmethod
-    def loss(self, window: Window, key: PRNGKeyArray) -> Float[Array, ""]: ...
+    def loss(self, lesson: Lesson, key: PRNGKeyArray) -> Float[Array, ""]: ...
 
     @abstractmethod
     def evidence(self, window: Window, settings: ScoreSettings) -> Evidence: ...
 
 
-def batch_loss(detector: Detector, windows: Window, keys: PRNGKeyArray) -> Float[Array, ""]:
-    return jax.vmap(detector.loss)(windows, keys).mean()
+def batch_loss(detector: Detector, lessons: Lesson, keys: PRNGKeyArray) -> Float[Array, ""]:
+    return jax.vmap(detector.loss)(lessons, keys).mean()
 
 
 def batch_evidence(detector: Detector, windows: Window, settings: ScoreSettings) -> Evidence:

@@ -51,7 +51,7 @@ def _integrate(
         t1=t1,
         dt0=None,
         y0=start,
-        stepsize_controller=diffrax.StepTo(ts=np.linspace(t0, t1, steps + 1, dtype=np.float32)),
+        stepsize_controller=diffrax.StepTo(ts=jnp.asarray(np.linspace(t0, t1, steps + 1), jnp.float32)),
         max_steps=steps,
         adjoint=diffrax.ForwardMode(),
         throw=False,

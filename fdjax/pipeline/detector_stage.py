@@ -12,13 +12,13 @@ from fdjax.data.batches import Batches, EpisodeSource
 from fdjax.data.cache import ArrayCache, cache_root
 from fdjax.data.clips import Clip, Motion, Window, read_motion
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Detector, batch_loss
+from fdjax.detectors.protocol import Detector, Lesson, batch_loss
 from fdjax.files import digest
 from fdjax.models.weights import initialised
 from fdjax.pipeline.encoder import Encoder
 from fdjax.pipeline.selection import Demonstration, Selection
 from fdjax.runtime.reference import Reference
-from fdjax.training.loop import Stage, fit
+from fdjax.training.loop import BatchRange, Stage, fit
 
 _log = logging.getLogger(__name__)
 
@@ -44,8 +44,8 @@ class DetectorStage:
                 "detector",
                 settings.train,
                 settings.seed,
-                Batches(trained, augmented, settings.train.batch, settings.seed),
-                Batches(held_out, self._plain, settings.train.batch, settings.seed),
+                _lessons(Batches(trained, augmented, settings.train.batch, settings.seed)),
+                _lessons(Batches(held_out, self._plain, settings.train.batch, settings.seed)),
                 run.folder / "checkpoints/detector",
                 run.folder / "logs/detector",
             )
@@ -88,3 +88,7 @@ class DetectorStage:
 
     def _plain(self, clip: Clip, start: int, _: np.random.Generator) -> Window:
         return self._run.windowing.cut(clip, np.asarray(start))
+
+
+def _lessons(batches: BatchRange) -> BatchRange:
+    return lambda start, stop: map(Lesson.paired, batches(start, stop))

@@ -108,7 +108,7 @@ def _rows(curve: Curve, threshold: Threshold | None) -> dict[str, object]:
 
 
 def _summary(curve: Curve, threshold: Threshold | None) -> EpisodeScore:
-    alarms = np.flatnonzero(threshold.alarms(curve.scores)) if threshold else []
+    alarms = np.flatnonzero(threshold.alarms(curve.scores) if threshold else False)
     step = int(alarms[0] if len(alarms) else curve.scores.argmax())
     frame = int(curve.frames[step]) if len(alarms) else None
     return EpisodeScore(curve.episode_index, curve.peak, frame, curve.channels[step])

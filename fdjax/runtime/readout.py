@@ -35,7 +35,7 @@ class Rule(NamedTuple):
 
 # Chosen on the development splits, so that under a policy unlike its teacher no channel drowns the others.
 _RULES: dict[Kind, Rule] = {
-    "whole view": Rule(0.9, 0.1),
+    "whole view": Rule(0.8, 0.1),
     "worst patches": Rule(0.7, 0.1),
     "unfamiliar view": Rule(1.0, 0.05),
     "frozen": Rule(0.6, 1.0),

@@ -63,7 +63,7 @@ class Reference:
         yield Channel("dither", None, last(self.dynamics.dither(stream), steps))
 
     def tensors(self) -> dict[str, np.ndarray]:
-        parts = {"dynamics": self.dynamics, "memory": self.memory}
+        parts: dict[str, Dynamics | Memory] = {"dynamics": self.dynamics, "memory": self.memory}
         named = {
             f"{name}.{field.name}": getattr(part, field.name)
             for name, part in parts.items()

@@ -57,11 +57,11 @@ def fit(
 ) -> float:
     """Train the module's parameters in place, from the stage's last checkpoint. Returns the held-out loss."""
     mesh = mesh or data_mesh()
-    graph, parameters, fixed = nnx.split(module, nnx.Param, ...)
+    graph, parameters, *fixed = nnx.split(module, nnx.Param, ...)
     weights, tree = jax.tree.flatten(parameters)
 
     def objective(weights: Weights, batch: Any, keys: PRNGKeyArray) -> Float[Array, ""]:
-        return loss(nnx.merge(graph, jax.tree.unflatten(tree, weights), fixed, copy=True), batch, keys)
+        return loss(nnx.merge(graph, jax.tree.unflatten(tree, weights), *fixed, copy=True), batch, keys)
 
     trainer = Trainer(objective, stage.settings, stage.seed)
     step = over_devices(trainer.step, mesh, WHOLE, training=True)
@@ -71,7 +71,8 @@ def fit(
     def held_out_loss(weights: Weights) -> float:
         return float(np.mean(jax.device_get([evaluate(weights, batch) for batch in held_out])))
 
-    steps, shown = stage.settings.steps, {}
+    steps = stage.settings.steps
+    shown: dict[str, float] = {}
     with closing(Checkpoints(stage.checkpoints)) as checkpoints, SummaryWriter(str(stage.logs)) as log:
         first = checkpoints.step
         state = checkpoints.resume(place(trainer.start(weights), WHOLE, mesh))

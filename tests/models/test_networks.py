@@ -8,7 +8,7 @@ from flax import nnx
 from fdjax.config.loading import load_settings
 from fdjax.data.clips import Window
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import batch_evidence, batch_loss
+from fdjax.detectors.protocol import Lesson, batch_evidence, batch_loss
 from fdjax.errors import UserError
 from fdjax.models.layouts import WindowShape
 from fdjax.models.vae import _grouped_convolution, _shifted_sum, usage_penalty
@@ -74,7 +74,8 @@ def test_each_preset_has_a_gradient_for_every_weight(preset):
     graph, state = nnx.split(initialised(partial(build_detector, shape, settings), 0))
     keys = jax.random.split(jax.random.key(0), 2)
     gradient = jax.eval_shape(
-        jax.grad(lambda state: batch_loss(nnx.merge(graph, state), windows(0, shape), keys)), state
+        jax.grad(lambda state: batch_loss(nnx.merge(graph, state), Lesson.paired(windows(0, shape)), keys)),
+        state,
     )
     assert [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(gradient)] == [
         (leaf.shape, np.float32) for leaf in jax.tree.leaves(state)

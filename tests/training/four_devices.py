@@ -11,7 +11,7 @@ from fdjax.config.loading import load_settings
 from fdjax.config.settings import TrainSettings, VaeSettings
 from fdjax.data.clips import Window
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import batch_evidence, batch_loss
+from fdjax.detectors.protocol import Lesson, batch_evidence, batch_loss
 from fdjax.models.layouts import WindowShape
 from fdjax.models.vae import Vae
 from fdjax.models.weights import initialised
@@ -65,7 +65,7 @@ settings = load_settings("small", small | {"model.dropout": 0.1, "compute.precis
 detector = initialised(partial(build_detector, WindowShape(1, 2, 2, 2, 3, 2), settings), 0)
 shapes = [(1, 4, 2, 2, 2), (4, 3), (1, 2, 2, 2), (1, 2, 2, 2), (5, 2)]
 windows = Window(*(RANDOM.standard_normal((8, *shape), np.float32) for shape in shapes))
-check_step(detector, batch_loss, windows, accumulate=2)
+check_step(detector, batch_loss, Lesson.paired(windows), accumulate=2)
 print("detector")
 
 vae = initialised(partial(Vae, (2, 2, 6), VaeSettings(channels=2, width=4, depth=0), np.float32), 0)
