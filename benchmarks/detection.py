@@ -40,7 +40,9 @@ BASELINES = {
     "RND": {"detector": "rnd"},
     "nearest neighbour": {"detector": "nearest"},
 }
-ABLATIONS = {
+SHORT = {"train.steps": 500}
+ABLATIONS: dict[str, dict[str, object]] = {
+    "both pathways, K=4, wrist": {},
     "no action pathway": {"model.cross_attention": False, "model.modulation": False},
     "cross-attention only": {"model.modulation": False},
     "modulation only": {"model.cross_attention": False},
@@ -114,7 +116,7 @@ class Benchmark:
             )
         if "ablations" in self.parts and suite == "staged":
             for title, settings in ABLATIONS.items():
-                results = self.row(suite, title, settings)
+                results = self.row(suite, title, SHORT | settings)
                 yield from ((f"{title}: {name}", results[name]) for name in results if name != "timer")
 
 

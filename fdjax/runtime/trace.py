@@ -10,6 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 if TYPE_CHECKING:
     from jaxtyping import Float
 
+_EVENING = 0.75
+
 
 class Stream(NamedTuple):
     """Consecutive ticks of one episode."""
@@ -31,12 +33,12 @@ class Trace(NamedTuple):
 
     @property
     def evened(self) -> Float[np.ndarray, "step camera rows columns"]:
-        """The surprise without the window's overall strictness; that between one frame's patches stays.
+        """The surprise without most of the window's overall strictness; that between its patches stays.
 
         Where the demonstrations held still the forecast is very strict, and a policy's twitch there would
         outweigh a dropped object.
         """
-        return self.surprise.astype(np.float64) * np.exp(2 * self.latitude)[..., None, None]
+        return self.surprise.astype(np.float64) * np.exp(2 * _EVENING * self.latitude)[..., None, None]
 
 
 def recent(values: Float[np.ndarray, "tick ..."], count: int) -> Float[np.ndarray, "tick ... count"]:
