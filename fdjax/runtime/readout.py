@@ -40,7 +40,7 @@ _RULES: dict[Kind, Rule] = {
     "unfamiliar view": Rule(1.0, 0.05),
     "frozen": Rule(0.6, 1.0),
     "jump": Rule(0.9, 0.2),
-    "joints": Rule(0.8, 0.5),
+    "joints": Rule(0.72, 0.5),
     "stall": Rule(0.85, 1.5),
     "dither": Rule(0.7, 1.0),
 }
