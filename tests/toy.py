@@ -37,7 +37,7 @@ def episode(seed, length=40, fps=10, knocked=None):
     seen = path[:-1].copy()
     if knocked is not None:
         seen[knocked:] += 40
-    return Toy(path[:-1], path[1:], np.stack([view(state) for state in seen]))
+    return Toy(path[:-1].copy(), path[1:].copy(), np.stack([view(state) for state in seen]))
 
 
 def write_video(path, frames, fps=10, codec="libx264", options=None):
