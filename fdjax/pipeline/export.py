@@ -156,7 +156,7 @@ def _manifest(
         substeps=run.settings.data.substeps,
         body=Body(*(getattr(run.record.robot, name) for name in Body.__dataclass_fields__)),
         start_size=tuple(np.min(starts, axis=0).tolist()),
-        view_distances=tuple(distances.max(axis=0).tolist()),
+        view_distances=tuple(np.quantile(distances, 0.9, axis=0).tolist()),
         architecture=architecture(run.settings, run.record.trunk, run.record.feature_shape),
         scales=scorer.readout.scales,
         calibration=thresholds,

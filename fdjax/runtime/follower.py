@@ -2,8 +2,9 @@
 
 import inspect
 import pkgutil
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,16 @@ class GuardedFollower(SOFollower):
         super().__init__(config)
         self._observation: dict[str, Any] = {}
         self._listener: Listener | None = None
+        try:
+            self.guard = self._guarded(config)
+        except MonitorError as error:
+            if not _called_from({"_prepare_rollout_devices"}):
+                raise
+            # lerobot-rollout would bury the message under two tracebacks. Nothing is connected yet.
+            print(f"fdjax: {error}", file=sys.stderr)
+            raise SystemExit(2) from None
+
+    def _guarded(self, config: GuardedFollowerConfig) -> Guard:
         bundle = _check_config(config)
         monitor = Monitor.load(
             bundle,
@@ -79,7 +90,7 @@ class GuardedFollower(SOFollower):
             records=config.records,
         )
         self._check_fit(monitor)
-        self.guard = Guard(
+        return Guard(
             monitor,
             self,
             on_alarm=_REACTIONS[config.on_alarm],
@@ -156,13 +167,9 @@ class GuardedFollower(SOFollower):
 
     def _between_episodes(self) -> bool:
         """Ends the episode, if so."""
-        frame = inspect.currentframe()
-        for _ in range(_CALLERS):
-            frame = frame.f_back if frame else None
-            if frame and frame.f_code.co_name in _BETWEEN_EPISODES:
-                self.guard.end_episode(rearm=True)
-                return True
-        return False
+        if between := _called_from(_BETWEEN_EPISODES):
+            self.guard.end_episode(rearm=True)
+        return between
 
     def _stale(self) -> dict[str, Any]:
         """The last frames, with the joints as they are now if the bus still answers."""
@@ -190,6 +197,15 @@ class GuardedFollower(SOFollower):
         except Fault as fault:
             raise MonitorError(f"The bundle is not an SO follower's: {fault}") from None
         monitor.threshold(self.config.task)
+
+
+def _called_from(functions: Container[str]) -> bool:
+    frame = inspect.currentframe()
+    for _ in range(_CALLERS):
+        frame = frame.f_back if frame else None
+        if frame and frame.f_code.co_name in functions:
+            return True
+    return False
 
 
 def _check_config(config: GuardedFollowerConfig) -> Path:

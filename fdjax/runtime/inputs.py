@@ -73,21 +73,23 @@ class Units:
     def check(
         self, state: Float[np.ndarray, "joint"], commands: Float[np.ndarray, "substep action"] | None
     ) -> None:
-        body, start = self._manifest.body, np.array(self._manifest.start_size)
         self._ticks += 1
         self._states = np.maximum(self._states, np.abs(state))
         if commands is not None:
             self._actions = np.maximum(self._actions, np.abs(commands).max(axis=0))
+        # One pose may lie near zero in any unit, so small values count from the first score on.
+        self.judge(small_too=self._ticks > self._manifest.architecture.lead)
+
+    def judge(self, small_too: bool) -> None:
+        """Small values are a fault only if the demonstrations did not start as small."""
+        body, start = self._manifest.body, np.array(self._manifest.start_size)
         absolute, sizes = body.absolute, np.array(body.action_size)
-        # One pose may lie near zero in any unit. Small values count from the first score on, and only if the
-        # demonstrations did not start as small.
-        scored = self._ticks > self._manifest.architecture.lead
         for what, seen, usual, early in (
             ("state", self._states, np.array(body.state_size), start),
             ("action", self._actions[absolute], sizes[absolute], body.origins(start[None])[0, absolute]),
             ("action", self._actions[~absolute], sizes[~absolute], None),
         ):
-            ratio = other_units(seen, usual, positions=scored and early is not None)
+            ratio = other_units(seen, usual, positions=small_too and early is not None)
             if ratio is not None and ratio < 1 and early is not None:
                 ratio = ratio if other_units(seen, early, positions=True) is not None else None
             if ratio is not None:

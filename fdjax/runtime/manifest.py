@@ -91,7 +91,7 @@ class Manifest:
     start_size: tuple[float, ...]
     """Each joint's usual magnitude early in a demonstration."""
     view_distances: tuple[float, ...]
-    """For each camera, the farthest that a held-out view lies from the training views."""
+    """For each camera, how near to the training views nine in ten held-out ones lie."""
     architecture: Architecture
     scales: Scales
     calibration: Calibration | None

@@ -54,7 +54,12 @@ class Scoring:
         self._latents.append(latents)
         self._states.append(state)
         if self._views_unchecked and len(self._states) == CHECKED_TICKS:
-            check_views(self._bundle, self._stream())
+            try:
+                check_views(self._bundle, self._stream())
+            except Fault:
+                # A view is compared with those from like poses, so other units make it look wrong too.
+                self._units.judge(small_too=True)
+                raise
             self._views_unchecked = False
         if len(self._states) <= shape.lead:
             return None

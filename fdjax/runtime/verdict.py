@@ -26,7 +26,7 @@ class MonitorError(Exception):
 
 
 class Fault(Exception):
-    """The monitor cannot vouch for the robot. The control loop gets this as a verdict: it is never raised there."""
+    """The monitor cannot vouch for the robot. The control loop gets it as a verdict, never raised."""
 
     def __init__(self, kind: FaultKind, reason: str) -> None:
         super().__init__(reason)

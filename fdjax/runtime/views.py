@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 CHECKED_TICKS = 3
 """An episode's first. Later, a strange view is for the score to judge."""
 
-_FAR = 2.0
+# Times the usual distance. New episodes start within 1.2 of it, and another camera beyond 1.6.
+_FAR = 1.5
 _CLEARLY_NEARER = 0.6
 
 
@@ -42,5 +43,6 @@ def check_views(bundle: Bundle, stream: Stream) -> None:
         raise Fault(
             "wrong view",
             f"camera {names[camera]!r} shows nothing like its view in training. It may be swapped with "
-            "another, covered or turned: check its index and its picture.",
+            "another, covered or turned: check its index and its picture. If both are right, turn "
+            "check_views off.",
         )
