@@ -1,0 +1,142 @@
+"""The hold and the ramp, over an arm of two joints. The second is a gripper."""
+
+import threading
+
+import numpy as np
+import pytest
+import toy
+
+from fdjax.runtime import Monitor, MonitorError
+from fdjax.runtime.controls import Listener, order
+from fdjax.runtime.guard import Guard
+
+
+class Rig:
+    """The arm trails its target by 2, and clips a command to within 5 of where it is."""
+
+    def __init__(self, bundle, **options):
+        self.time, self.pose, self.sent, self.fed = 0.0, {"pan": 30.0, "gripper": 30.0}, [], []
+        self.monitor = Monitor.load(bundle, log_only=options.get("on_alarm") == "log", check_views=False)
+        act, observe = self.monitor.act, self.monitor.observe
+        self.monitor.act = lambda target: self.fed.append(target) or act(list(target.values()))
+        self.monitor.observe = lambda frames, pose, time: observe(frames, list(pose.values()), time)
+        defaults = {"on_alarm": "hold", "callback": None, "task": "", "auto_start": True, "feed_sent": False}
+        self.guard = Guard(self.monitor, self, **defaults | options, resume_speed=30, clock=lambda: self.time)
+
+    def measure(self):
+        return dict(self.pose)
+
+    def drive(self, target):
+        self.pin(
+            {
+                name: float(np.clip(at, self.pose[name] - 5, self.pose[name] + 5))
+                for name, at in target.items()
+            }
+        )
+        return self.sent[-1]
+
+    def pin(self, target):
+        self.sent.append(target)
+
+    def step(self, pan=40.0, gripper=20.0, camera="wrist"):
+        self.time += 1 / 30
+        self.guard.see({camera: toy.view(np.array(list(self.pose.values())))}, self.pose)
+        sent = self.guard.command({"pan": pan, "gripper": gripper})
+        if self.guard.cause is None:
+            self.pose = {name: at - 2 for name, at in sent.items()}
+        return sent
+
+
+def join_callbacks():
+    for thread in threading.enumerate():
+        if thread.name == "fdjax callback":
+            thread.join(60)
+
+
+@pytest.mark.parametrize(("feed_sent", "fed"), [(False, 40), (True, 35)])
+def test_the_monitor_gets_the_kind_of_action_that_the_datasets_store(bundle, feed_sent, fed):
+    rig = Rig(bundle, feed_sent=feed_sent)
+    assert rig.step()["pan"] == 35
+    assert [target["pan"] for target in rig.fed] == [fed]
+    assert rig.step(pan=np.nan) == {"pan": 33, "gripper": 25}
+    assert rig.guard.cause.fault == "not finite"
+    assert np.isfinite([list(sent.values()) for sent in rig.sent]).all()
+
+
+def test_a_hold_keeps_the_measured_pose_and_the_grip_until_released(bundle):
+    rig = Rig(bundle)
+    rig.step()
+    held = {"pan": 33, "gripper": 25}
+    assert rig.step(camera="top") == held
+    rig.pose = {"pan": 20.0, "gripper": 23.0}
+    rig.guard.wait()
+    rig.guard.end_episode(rearm=True)
+    assert rig.guard.command({"pan": 0.0, "gripper": 0.0}, watched=False) == held
+    assert [rig.step(90, 90) for _ in range(60)] == [held] * 60
+    assert all(sent == held for sent in rig.sent[1:]) and rig.guard.supporting
+
+
+def test_a_release_ramps_to_the_target_however_long_the_loop_waited(bundle):
+    rig = Rig(bundle, on_alarm="log")
+    rig.step()
+    rig.guard.broke("a camera timed out")
+    rig.guard.release()
+    rig.time += 10
+    path = [33.0]
+    while rig.guard.supporting:
+        path.append(rig.step(93, 25)["pan"])
+    assert path[-1] == 93 and np.abs(np.diff(path)).max() <= 1.5 and len(path) <= 62
+    assert rig.monitor.verdict.score is not None
+
+
+def test_without_a_hold_a_fault_is_reported_and_watching_starts_again(bundle, caplog):
+    heard = []
+    rig = Rig(bundle, on_alarm="callback", callback=heard.append)
+    rig.step(camera="top")
+    for _ in range(70):
+        assert rig.step() != {"pan": 30, "gripper": 30}
+    join_callbacks()
+    assert heard[0].fault == "missing camera" and "ALARM" in caplog.text
+    assert rig.guard.cause is None and rig.monitor.verdict.score is not None
+
+
+def test_a_callback_that_fails_ends_in_a_hold(bundle):
+    rig = Rig(bundle, on_alarm="callback", callback=lambda verdict: 1 / 0)
+    rig.step(camera="top")
+    join_callbacks()
+    assert rig.guard.cause.fault == "missing camera"
+
+
+def test_a_dead_bus_never_raises_into_the_loop(bundle):
+    def dead(*_):
+        raise ConnectionError
+
+    rig = Rig(bundle)
+    last = rig.step()
+    rig.measure = rig.pin = dead
+    assert [rig.step(), rig.step()] == [last, last]
+    assert rig.guard.cause.fault == "hardware"
+
+
+def test_nothing_is_watched_between_episodes(bundle):
+    rig = Rig(bundle, auto_start=False)
+    rig.step(camera="top")
+    rig.guard.start_episode()
+    rig.step()
+    rig.guard.end_episode(rearm=True)
+    rig.step(camera="top")
+    assert len(rig.fed) == 1 and rig.guard.cause is None
+
+
+def test_orders_reach_a_running_robot_and_never_a_later_one(tmp_path):
+    (tmp_path / "release.order").touch()
+    obeyed = []
+    listener = Listener(
+        tmp_path, {name: lambda name=name: obeyed.append(name) for name in ("release", "end")}
+    )
+    order(tmp_path, "end", timeout=60)
+    listener.stop()
+    assert obeyed == ["end"]
+    with pytest.raises(MonitorError, match="No guarded robot"):
+        order(tmp_path, "release", timeout=0.1)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,225 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import toy
+from replaying import play, scores
+
+from fdjax.runtime import Monitor, MonitorError
+from fdjax.runtime.reference import Reference
+from fdjax.runtime.trace import Stream
+from fdjax.runtime.verdict import Fault
+from fdjax.runtime.views import check_views
+
+GOOD, KNOCKED = toy.episode(100), toy.episode(124, knocked=20)
+NAMED = dict(zip(toy.JOINTS, GOOD.states[12], strict=True))
+
+
+def started(bundle, **options):
+    monitor = Monitor.load(bundle, **options)
+    monitor.reset()
+    return monitor
+
+
+def test_a_knock_alarms_and_a_reset_forgets_it(bundle):
+    monitor = started(bundle)
+    verdicts = play(monitor, KNOCKED)
+    assert [verdict.score is None for verdict in verdicts] == [True] * 7 + [False] * 33
+    first = next(index for index, verdict in enumerate(verdicts) if verdict.alarm)
+    assert first >= 20 and "above the threshold" in verdicts[first].reason and not verdicts[first].fault
+    monitor.reset()
+    assert not any(verdict.alarm or verdict.reason for verdict in play(monitor, GOOD))
+
+
+@pytest.mark.parametrize("camera_runs_on", [False, True])
+def test_a_policy_that_pauses_every_chunk_is_watched_as_if_it_did_not(bundle, monkeypatch, camera_runs_on):
+    episode, monitor = toy.episode(1, 390, 30), started(bundle)
+    steady = scores(play(monitor, episode, 30))
+    embedded, embed = [], monitor.network.embed
+    monkeypatch.setattr(monitor.network, "embed", lambda frames: embedded.append(1) or embed(frames))
+    monitor.reset()
+    verdicts = []
+    for chunk, first in enumerate(range(0, 390, 39)):
+        last, delay = first + 38, 0.7 * chunk
+        verdicts += play(monitor, episode, 30, range(first, last + 1), delay)
+        for wait in range(1, 21) if camera_runs_on and last < 389 else ():
+            seen = {"wrist": episode.frames[last + 1]}
+            idle = monitor.observe(seen, episode.states[last + 1], time=delay + (last + wait) / 30)
+            assert not idle.fault
+            verdicts += [idle] if idle.fresh else []
+    assert scores(verdicts) == steady
+    assert len(steady) / 10 > 0.9 * 13
+    assert len(embedded) == 130
+
+
+def test_names_sizes_tensors_and_reused_buffers_change_nothing(bundle):
+    expected = scores(play(started(bundle), GOOD))
+    monitor, buffer, verdicts = started(bundle, threaded=True), np.zeros((112, 168, 3), np.uint8), []
+    for index, frame in enumerate(GOOD.frames):
+        buffer[:] = frame.repeat(2, axis=0).repeat(3, axis=1)
+        both = {"tilt.pos": GOOD.states[index, 1], toy.WRIST: buffer, "main_pan": GOOD.states[index, 0]}
+        verdicts.append(monitor.observe(both, both, time=index / 10))
+        buffer[:] = 0
+        monitor.act(torch.tensor(GOOD.actions[index : index + 1], requires_grad=True))
+        monitor.wait()
+        verdicts.append(monitor.observe(both, both, time=index / 10))
+    assert scores(verdicts) == expected
+
+
+def test_the_trunks_features_stand_in_for_a_frame(bundle):
+    monitor = started(bundle)
+    expected = scores(play(monitor, GOOD))
+    features = monitor.network._trunk(torch.tensor(GOOD.frames)).flatten(1, 2)
+    monitor.reset()
+    assert np.allclose(scores(play(monitor, replace(GOOD, frames=features))), expected, atol=2e-3)
+
+
+def test_torch_is_left_as_the_policy_set_it(bundle):
+    def state():
+        return (
+            torch.get_num_threads(),
+            torch.is_grad_enabled(),
+            torch.is_inference_mode_enabled(),
+            torch.is_autocast_enabled("cpu"),
+            torch.get_float32_matmul_precision(),
+            torch.get_rng_state().tolist(),
+        )
+
+    expected = scores(play(started(bundle), GOOD, frames=range(10)))
+    with torch.autocast("cpu"):
+        before = state()
+        assert scores(play(started(bundle), GOOD, frames=range(10))) == expected
+        assert state() == before
+
+
+def test_the_workers_thread_count_is_its_own(bundle, monkeypatch):
+    monitor, counts = started(bundle, threaded=True, threads=3), []
+    monkeypatch.setattr(monitor.network, "embed", lambda _: counts.append(torch.get_num_threads()))
+    play(monitor, GOOD, frames=[0])
+    with ThreadPoolExecutor() as later:
+        assert (counts, torch.get_num_threads(), later.submit(torch.get_num_threads).result()) == ([3], 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("frames", "state", "fault"),
+    [
+        ({"top": GOOD.frames[12]}, NAMED, "missing camera"),
+        ({"wrist": None}, NAMED, "missing camera"),
+        (GOOD.frames[12], NAMED, "missing camera"),
+        ({"wrist": GOOD.frames[12] / 255}, NAMED, "bad frame"),
+        ({"wrist": GOOD.frames[12].T}, NAMED, "bad frame"),
+        ({"wrist": np.full((4, 4, 16), np.nan)}, NAMED, "not finite"),
+        ({"wrist": GOOD.frames[12]}, {"yaw.pos": 30, "tilt.pos": 30}, "joints"),
+        ({"wrist": GOOD.frames[12]}, [30, 30, 30], "joints"),
+        ({"wrist": GOOD.frames[12]}, "up", "joints"),
+        ({"wrist": GOOD.frames[12]}, [30, np.inf], "not finite"),
+        ({"wrist": GOOD.frames[12]}, [2048, 2048], "units"),
+    ],
+)
+def test_broken_input_is_a_fault_that_stands_until_resumed(bundle, frames, state, fault):
+    monitor = started(bundle)
+    play(monitor, GOOD, frames=range(12))
+    verdict = monitor.observe(frames, state, time=1.2)
+    assert (verdict.alarm, verdict.fault, verdict.score) == (True, fault, None)
+    assert verdict.reason.startswith(fault)
+    assert set(play(monitor, GOOD, frames=range(13, 16))) == {verdict}
+    monitor.resume()
+    assert len(scores(play(monitor, GOOD, frames=range(16, 26)))) == 3
+
+
+@pytest.mark.parametrize("column", ["states", "actions"])
+def test_radians_are_a_fault_before_the_first_score(bundle, column):
+    verdicts = play(started(bundle), replace(GOOD, **{column: np.radians(getattr(GOOD, column))}))
+    assert verdicts[7].fault == "units" and not scores(verdicts)
+
+
+def test_another_cameras_picture_is_a_fault(bundle):
+    other = replace(GOOD, frames=np.random.default_rng(0).integers(0, 40, GOOD.frames.shape, np.uint8))
+    assert play(started(bundle), other)[2].fault == "wrong view"
+    assert play(started(bundle, check_views=False), other)[7].fault is None
+
+
+def test_two_swapped_cameras_are_named(bundle):
+    def stream(*levels):
+        random = np.random.default_rng(len(levels))
+        states = random.normal(size=(30, 2))
+        latents = tuple(random.normal(level, 0.1, (30, 2, 2, 2)).astype(np.float32) for level in levels)
+        return Stream(latents, states[1:, None], states, states)
+
+    opened = started(bundle).bundle
+    two = replace(opened, manifest=replace(opened.manifest, cameras=("wrist", "top"), view_distances=(9, 9)))
+    vars(two)["reference"] = Reference.fit([[stream(0, 1)], [stream(0.1, 1.1)]], 7, [0, 0], [1, 1])
+    check_views(two, stream(0, 1))
+    with pytest.raises(Fault, match="'wrist' shows what 'top' showed"):
+        check_views(two, stream(1, 0))
+
+
+def test_a_loop_that_forgets_a_call_is_told(bundle):
+    monitor = Monitor.load(bundle)
+    assert play(monitor, GOOD)[0].fault == "no episode"
+    monitor.reset()
+    for index, frame in enumerate(GOOD.frames):
+        verdict = monitor.observe({"wrist": frame}, GOOD.states[index], time=index / 10)
+    assert verdict.fault == "no commands"
+    monitor.reset()
+    play(monitor, GOOD, frames=range(10))
+    assert [monitor.act(GOOD.actions[9]).fault for _ in range(2)] == [None, "frame gap"]
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_a_broken_network_is_a_fault(bundle, monkeypatch, threaded):
+    monitor = started(bundle, threaded=threaded)
+    monkeypatch.setattr(monitor.network, "evidence", lambda _: (np.full((1, 4, 4), np.nan), np.zeros(1)))
+    assert play(monitor, GOOD)[8].fault == "not finite"
+    monitor.reset()
+    monkeypatch.setattr(monitor.network, "evidence", lambda _: torch.zeros(2) @ torch.zeros(3))
+    assert play(monitor, GOOD)[8].fault == "worker"
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_dead_worker_is_a_fault_and_a_reset_replaces_it(bundle, monkeypatch):
+    def die(_):
+        raise SystemExit
+
+    monitor = started(bundle, threaded=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(monitor.network, "embed", die)
+        assert "has died" in play(monitor, GOOD)[1].reason
+    monitor.reset()
+    assert scores(play(monitor, GOOD))
+
+
+def test_a_stuck_worker_never_blocks_the_loop_and_is_late(bundle, monkeypatch):
+    monitor, gate = started(bundle, threaded=True), threading.Event()
+    play(monitor, GOOD, frames=range(10))
+    embed = monitor.network.embed
+    monkeypatch.setattr(monitor.network, "embed", lambda frames: gate.wait(60) and embed(frames))
+    monkeypatch.setattr(monitor, "wait", lambda: None)
+    faults = [verdict.fault for verdict in play(monitor, GOOD, frames=range(10, 20))]
+    gate.set()
+    assert faults == [None] * 6 + ["late"] * 4
+
+
+def test_an_alarm_between_two_looks_is_not_lost(bundle, monkeypatch):
+    monitor, gate = started(bundle, threaded=True, max_delay=10), threading.Event()
+    embed, wait = monitor.network.embed, monitor.wait
+    monkeypatch.setattr(monitor.network, "embed", lambda frames: gate.wait(60) and embed(frames))
+    monkeypatch.setattr(monitor, "wait", lambda: None)
+    frames = np.concatenate([GOOD.frames[:10], 255 - GOOD.frames[10:15], GOOD.frames[15:]])
+    play(monitor, replace(GOOD, frames=frames))
+    gate.set()
+    wait()
+    assert monitor.act(GOOD.actions[-1]).alarm
+    assert [monitor.observe({"wrist": frames[-1]}, GOOD.states[-1], 3.9).alarm for _ in range(2)] == [
+        True,
+        False,
+    ]
+
+
+def test_a_device_that_is_not_there_is_refused(bundle):
+    for device in ("cuda:99", "abacus", "meta"):
+        with pytest.raises(MonitorError, match="Use 'cpu'"):
+            Monitor.load(bundle, device=device)
