@@ -112,8 +112,6 @@ class ModelSettings(Section):
     """Whether tokens attend to the actions."""
     modulation: bool = True
     """Whether the pooled action joins the flow time in the global modulation."""
-    joints: bool = False
-    """Whether the measured joints of the history accompany the actions."""
     contrast_weight: NonNegativeFloat = 0.15
     """Weight of the fast layout's term that makes another window's actions forecast worse."""
     next_frame_weight: NonNegativeFloat = 0.0

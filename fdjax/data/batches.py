@@ -46,7 +46,9 @@ class Batches(Generic[Part]):
     def __call__(self, start: int, stop: int) -> Iterator[Any]:
         """Batches `start` to `stop` of an endless, reshuffled stream, read ahead in a thread."""
         places = grain.MapDataset.source(self.source).shuffle(self.seed).repeat()
-        examples = places.random_map(lambda place, random: self.example(place[0], place[1], random), seed=self.seed)
+        examples = places.random_map(
+            lambda place, random: self.example(place[0], place[1], random), seed=self.seed
+        )
         batches = examples[start * self.size : stop * self.size].batch(self.size)
         return iter(
             batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=_READ_AHEAD))

@@ -108,7 +108,9 @@ class Episode:
             )
         features = self._feature_maps(key)
         return digest(
-            features.shape, features.dtype.str, hashlib.sha256(np.ascontiguousarray(features).data).hexdigest()
+            features.shape,
+            features.dtype.str,
+            hashlib.sha256(np.ascontiguousarray(features).data).hexdigest(),
         )
 
     def images(self, camera: str, rows: Sequence[int]) -> Iterator[Image]:

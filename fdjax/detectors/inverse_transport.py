@@ -26,7 +26,7 @@ class InverseTransport(Detector):
     def loss(self, lesson: Lesson, key: PRNGKeyArray) -> Float[Array, ""]:
         window = lesson.window
         context_key, flow_key, dropout_key, next_key = jax.random.split(key, 4)
-        context = self.model.context(window.history, window.actions, window.states[:-1], context_key)
+        context = self.model.context(window.history, window.actions, context_key)
         missed = (window.target - context.mean) / context.spread
         velocity = partial(self.model.velocity, context, key=dropout_key)
         loss = flow_matching_loss(velocity, jax.lax.stop_gradient(missed), flow_key)
@@ -34,7 +34,7 @@ class InverseTransport(Detector):
             loss += (jnp.square(missed) / 2 + jnp.log(context.spread)).mean()
             if weight := self.model.settings.contrast_weight:
                 # In smooth demonstrations the history nearly foretells the motion, and actions go unheeded.
-                misled = self.model.context(window.history, lesson.decoy, window.states[:-1], context_key)
+                misled = self.model.context(window.history, lesson.decoy, context_key)
                 own, other = (
                     jnp.square(window.target - each.mean).mean() + 1e-6 for each in (context, misled)
                 )
@@ -44,7 +44,7 @@ class InverseTransport(Detector):
         return loss
 
     def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
-        context = self.model.context(window.history, window.actions, window.states[:-1])
+        context = self.model.context(window.history, window.actions)
         missed = (window.target - context.mean) / context.spread
         velocity = partial(self.model.velocity, context)
         if settings.readout == "forward":

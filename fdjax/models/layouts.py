@@ -29,7 +29,6 @@ class WindowShape:
     columns: int
     channels: int
     action_features: int
-    joints: int
 
 
 class View(NamedTuple):

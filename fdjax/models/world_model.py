@@ -14,9 +14,6 @@ from fdjax.models.weights import Init
 
 Frames = Float[Array, "camera rows columns channel"]
 
-# In one step a joint covers about a tenth of its spread.
-_TRAVEL_GAIN = 8.0
-
 
 class Context(NamedTuple):
     """All that does not depend on the flow time, computed once per window."""
@@ -37,18 +34,11 @@ class ActionEncoder(nnx.Module):
     def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         width = settings.width
         self.stem = Linear(shape.action_features, width, dtype, init)
-        self.joints = Linear(settings.history * shape.joints, width, dtype, init) if settings.joints else None
         self.positions = positions((settings.horizon, width), init)
         self.encoder = Encoder(width, settings.heads, settings.mlp, settings.action_depth, dtype, init)
 
-    def __call__(
-        self, actions: Float[Array, "horizon feature"], states: Float[Array, "history joint"]
-    ) -> Float[Array, "horizon width"]:
+    def __call__(self, actions: Float[Array, "horizon feature"]) -> Float[Array, "horizon width"]:
         x = self.stem(actions) + self.positions[...]
-        if self.joints is not None:
-            # A pose far outside training's must not drown the actions.
-            pose, travel = jnp.tanh(states[-1:] / 2), jnp.arcsinh(_TRAVEL_GAIN * jnp.diff(states, axis=0))
-            x = x + self.joints(jnp.concatenate([pose, travel]).reshape(1, -1))
         return self.encoder(x)
 
 
@@ -67,10 +57,9 @@ class WorldModel(nnx.Module):
         self,
         history: Float[Array, "camera history rows columns channel"],
         actions: Float[Array, "horizon feature"],
-        states: Float[Array, "history joint"],
         key: PRNGKeyArray | None = None,
     ) -> Context:
-        tokens = self.actions(actions, states)
+        tokens = self.actions(actions)
         pooled = self.pool(tokens.mean(axis=0) if self.settings.modulation else jnp.ones_like(tokens[0]))
         views = [
             branch.view(history[index], tokens, pooled, folded(key, index))

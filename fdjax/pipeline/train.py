@@ -132,7 +132,6 @@ def _describe(
         columns=columns,
         channels=settings.vae.channels,
         action_features=settings.data.substeps * len(robot.anchors),
-        joints=len(robot.state_mean),
     )
     return Record(
         versions=package_versions(),

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 STALL_TICKS = 8
 DITHER_TICKS = 20
 
+_JUMP_TICKS = 5
 _LAGS = 3
 _RIDGE = 1e-3
 _TINY = 1e-9
@@ -95,13 +96,14 @@ def _changes(stream: Stream) -> Float[np.ndarray, "tick camera"]:
     return np.stack([root_mean_square(step) for step in steps], axis=1, dtype=np.float64)
 
 
-def jumps(latents: Float[np.ndarray, "tick rows columns channel"]) -> Float[np.ndarray, "tick rows columns"]:
-    """How much more each patch changed a tick ago than just before and since.
-
-    Real motion takes several ticks.
-    """
-    changes = recent(np.sqrt(np.square(np.diff(latents, axis=0, prepend=latents[:1])).mean(axis=-1)), 5)
-    return changes[..., 3] - np.maximum(changes[..., :3].max(axis=-1), changes[..., 4])
+def jumps(
+    latents: Float[np.ndarray, "tick rows columns channel"], steps: int
+) -> Float[np.ndarray, "steps rows columns"]:
+    """How much more each patch changed a tick ago than just before and since. Real motion is not so brief."""
+    needed = latents[-steps - _JUMP_TICKS :]
+    change = np.sqrt(np.square(np.diff(needed, axis=0, prepend=needed[:1])).mean(axis=-1))
+    around = recent(change, _JUMP_TICKS)[-steps:]
+    return around[..., -2] - np.maximum(around[..., :-2].max(axis=-1), around[..., -1])
 
 
 def _inputs(stream: Stream) -> Float[np.ndarray, "tick feature"]:

@@ -43,7 +43,6 @@ class Architecture:
     heads: int
     cross_attention: bool
     modulation: bool
-    joints: bool
     solver: str
     steps: int
     readout: str

@@ -61,9 +61,13 @@ class Memory:
         differences = []
         for start in range(0, steps, _CHUNK):
             features = self._features(stream, ticks[start : start + _CHUNK])
-            nearest = ((self._norms + handicap)[:, None] - 2 * features @ self.moments.swapaxes(1, 2)).argmin(
-                axis=-1
+            # One tick is the live case. There, the threads of a matrix product would fight with torch's.
+            products = (
+                np.einsum("ctf,cmf->ctm", features, self.moments, optimize=False)
+                if steps == 1
+                else features @ self.moments.swapaxes(1, 2)
             )
+            nearest = ((self._norms + handicap)[:, None] - 2 * products).argmin(axis=-1)
             differences.append(features - np.take_along_axis(self.moments, nearest[..., None], axis=1))
         squares = np.square(np.concatenate(differences, axis=1)).swapaxes(0, 1)
         rows, columns = (_cells(side) for side in stream.latents[0].shape[1:3])

@@ -65,7 +65,10 @@ class Scales:
     @classmethod
     def fit(cls, traces: Sequence[Trace]) -> Scales:
         patches = np.concatenate([trace.evened for trace in traces]).mean(axis=0) + 1e-12
-        curves = [[channel.values for channel in _transport(trace, patches)] for trace in traces]
+        curves = [
+            [channel.values for channel in _transport(trace, patches, len(trace.surprise))]
+            for trace in traces
+        ]
         scales = (Scale.fit(channel) for channel in zip(*curves, strict=True))
         return cls(tuple(patches.ravel().tolist()), tuple((scale.centre, scale.unit) for scale in scales))
 
@@ -78,12 +81,12 @@ class Readout:
     scales: Scales
     reference: Reference | None
 
-    def read(self, trace: Trace) -> Reading:
-        """A step's score is NaN if any channel's is."""
-        channels = list(self.channels(trace))
+    def read(self, trace: Trace, steps: int | None = None) -> Reading:
+        """Of the last `steps`, or of all. A step's score is NaN if any channel's is."""
+        channels = list(self.channels(trace, steps))
         levels = np.stack([channel.values for channel in channels], axis=1)
         winners = levels.argmax(axis=1)
-        heat = np.zeros(trace.surprise.shape, np.float32)
+        heat = np.zeros((len(levels), *trace.surprise.shape[1:]), np.float32)
         for index, channel in enumerate(channels):
             if channel.patches is not None:
                 patches = channel.patches[winners == index]
@@ -93,16 +96,17 @@ class Readout:
         names = [kind if camera is None else f"{self.views[camera]}: {kind}" for kind, camera, *_ in channels]
         return Reading(levels.max(axis=1), tuple(names[winner] for winner in winners), heat)
 
-    def channels(self, trace: Trace) -> Iterator[Channel]:
+    def channels(self, trace: Trace, steps: int | None = None) -> Iterator[Channel]:
         """Scaled."""
+        steps = steps or len(trace.surprise)
         patches = np.reshape(self.scales.patches, trace.surprise.shape[1:])
         if self.reference is None:
             usual = patches.sum(axis=(1, 2))
-            for camera, surprise in enumerate(trace.surprise.swapaxes(0, 1)):
+            for camera, surprise in enumerate(trace.surprise[-steps:].swapaxes(0, 1)):
                 total = surprise.sum(axis=(1, 2), dtype=np.float64)
                 yield Channel("whole view", camera, total * (usual.mean() / usual[camera]), surprise)
             return
-        channels = (*_transport(trace, patches), *self.reference.channels(trace.stream, len(trace.surprise)))
+        channels = (*_transport(trace, patches, steps), *self.reference.channels(trace.stream, steps))
         for channel, (centre, unit) in zip(
             channels, (*self.scales.channels, *self.reference.scales), strict=True
         ):
@@ -112,10 +116,12 @@ class Readout:
             )
 
 
-def _transport(trace: Trace, usual: Float[np.ndarray, "camera rows columns"]) -> Iterator[Channel]:
+def _transport(
+    trace: Trace, usual: Float[np.ndarray, "camera rows columns"], steps: int
+) -> Iterator[Channel]:
     for camera, relative in enumerate((trace.evened / usual).swapaxes(0, 1)):
         # An event surprises every window that spans it; a glitch in one frame does not last two steps.
         whole = recent(np.log(relative.mean(axis=(1, 2)) + 1e-6), 2).min(axis=-1)
-        yield Channel("whole view", camera, whole, relative)
-        lasting = recent(np.log(relative + _PATCH_FLOOR), MEMORY_STEPS).mean(axis=-1)
+        yield Channel("whole view", camera, whole[-steps:], relative[-steps:])
+        lasting = recent(np.log(relative + _PATCH_FLOOR), MEMORY_STEPS)[-steps:].mean(axis=-1)
         yield Channel("worst patches", camera, worst(lasting, _WORST_SHARE), np.exp(lasting) - _PATCH_FLOOR)

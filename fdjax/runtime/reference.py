@@ -56,7 +56,7 @@ class Reference:
         for camera in range(len(stream.latents)):
             yield Channel("unfamiliar view", camera, novelty[:, camera], patches[:, camera])
             yield Channel("frozen", camera, last(frozen[:, camera], steps))
-            sudden = jumps(stream.latents[camera])[-steps:]
+            sudden = jumps(stream.latents[camera], steps)
             yield Channel("jump", camera, worst(sudden, _JUMP_SHARE), np.maximum(sudden, 0))
         yield Channel("joints", None, last(self.dynamics.tracking(stream), steps))
         yield Channel("stall", None, last(self.dynamics.stall(stream), steps))

@@ -67,7 +67,7 @@ class Scoring:
         window = cut_windows(stream, start, shape.history, shape.horizon, manifest.body)
         self._evidence.append(self._network.evidence(window))
         surprise, latitude = map(np.stack, zip(*self._evidence, strict=True))
-        reading = self._bundle.readout.read(Trace(stream, surprise, latitude))
+        reading = self._bundle.readout.read(Trace(stream, surprise, latitude), steps=1)
         return self._judge(Verdict(float(reading.scores[-1]), channel=reading.channels[-1], time=time))
 
     def _begin(self) -> None:

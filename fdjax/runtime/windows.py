@@ -22,8 +22,6 @@ class Window(NamedTuple):
     following: Float[Any, "*batch camera rows columns channel"]
     """The frame just after the history."""
     target: Float[Any, "*batch camera rows columns channel"]
-    states: Float[Any, "*batch history+1 joint"]
-    """Standardised, at the history's frames and at the target."""
 
 
 def cut_windows(
@@ -37,11 +35,9 @@ def cut_windows(
         return np.stack([camera[ticks] for camera in stream.latents], axis=starts.ndim, dtype=np.float32)
 
     commands = stream.commands[anchor[..., None] + np.arange(horizon)]
-    states = stream.states[np.concatenate([past, target[..., None]], axis=-1)]
     return Window(
         history=latents(past),
         actions=action_features(commands, stream.origins[anchor], np.array(body.action_scale)),
         following=latents(anchor + 1),
         target=latents(target),
-        states=((states - body.state_mean) / body.state_scale).astype(np.float32),
     )

@@ -14,7 +14,7 @@ def test_the_paper_preset_is_the_published_recipe():
     )
     assert (paper.train.learning_rate, paper.train.batch, paper.vae_train.batch) == (1e-4, 8, 32)
     assert (paper.score.solver, paper.score.steps, paper.score.readout) == ("kutta38", 1, "published")
-    assert not (paper.model.joints or paper.augment.retimed_share)
+    assert not (paper.vae.smooth or paper.augment.retimed_share)
 
 
 def test_overrides_beat_the_file_which_beats_its_preset(tmp_path):

@@ -28,7 +28,7 @@ NARROW = {
 TRUNK = TrunkShape(width=8, heads=2, mlp=16, registers=4, epsilon=1e-6, image_size=42, blocks=(1, 2))
 CASES = {
     "base": {"data.cameras": "wrist,top", "vae.kernel": 4, "score.solver": "heun", "score.steps": 2},
-    "paper": {"data.cameras": "wrist", "model.joints": True},
+    "paper": {"data.cameras": "wrist"},
     "small": {
         "data.features": "tokens",
         "model.cross_attention": False,

@@ -27,7 +27,7 @@ def untrained_run(folder, settings, trunk, features=None, demonstration_ticks=30
     views, substeps = len(settings.data.cameras or settings.data.features), settings.data.substeps
     names, ones = tuple(f"joint{index}.pos" for index in range(JOINTS)), (1.0,) * JOINTS
     robot = Robot(names, names, tuple(range(JOINTS)), (False,) * JOINTS, ones, ones, ones, ones, ones)
-    window = WindowShape(views, rows, columns, settings.vae.channels, substeps * JOINTS, JOINTS)
+    window = WindowShape(views, rows, columns, settings.vae.channels, substeps * JOINTS)
     unrecorded = {"versions": {}, "inputs": "", "trained": (), "held_out": (), "left_out": ()}
     record = Record(settings=settings, robot=robot, trunk=trunk, features=depth, window=window, **unrecorded)
     run = Run(folder, record, settings)

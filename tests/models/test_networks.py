@@ -14,14 +14,14 @@ from fdjax.models.layouts import WindowShape
 from fdjax.models.vae import _grouped_convolution, _shifted_sum, usage_penalty
 from fdjax.models.weights import initialised, restored, tensors_of
 
-SHAPE = WindowShape(cameras=2, rows=2, columns=3, channels=2, action_features=3, joints=2)
+SHAPE = WindowShape(cameras=2, rows=2, columns=3, channels=2, action_features=3)
 SMALL = {"model.width": 8, "model.depth": 1, "model.heads": 2, "model.mlp": 8, "compute.precision": "float32"}
 
 
 def windows(seed, shape=SHAPE, count=2):
     random, frame = np.random.default_rng(seed), (shape.rows, shape.columns, shape.channels)
     views = (shape.cameras, *frame)
-    shapes = [(shape.cameras, 4, *frame), (4, shape.action_features), views, views, (5, shape.joints)]
+    shapes = [(shape.cameras, 4, *frame), (4, shape.action_features), views, views]
     return Window(*(random.standard_normal((count, *each), np.float32) for each in shapes))
 
 
@@ -70,7 +70,7 @@ def test_bfloat16_arithmetic_keeps_float32_weights_and_scores():
 @pytest.mark.parametrize("preset", ["small", "base", "paper"])
 def test_each_preset_has_a_gradient_for_every_weight(preset):
     settings = load_settings(preset, {"compute.precision": "bfloat16", "model.depth": 1})
-    shape = WindowShape(1, 16, 16, settings.vae.channels, 6 * settings.data.substeps, 6)
+    shape = WindowShape(1, 16, 16, settings.vae.channels, 6 * settings.data.substeps)
     graph, state = nnx.split(initialised(partial(build_detector, shape, settings), 0))
     keys = jax.random.split(jax.random.key(0), 2)
     gradient = jax.eval_shape(

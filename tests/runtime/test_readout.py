@@ -96,7 +96,7 @@ def test_a_score_needs_only_the_recent_past(readout, stop, kind):
     ticks = slice(max(stop - MEMORY_TICKS, 0), stop)
     steps = slice(max(stop - LEAD - MEMORY_STEPS, 0), stop - LEAD)
     stream = Stream((latents[ticks],), commands[ticks.start : stop - 1], origins[ticks], states[ticks])
-    recent = readout.read(Trace(stream, whole.surprise[steps], whole.latitude[steps]))
+    recent = readout.read(Trace(stream, whole.surprise[steps], whole.latitude[steps]), steps=1)
     assert recent.scores[-1] == pytest.approx(readout.read(whole).scores[stop - LEAD - 1], abs=1e-5)
 
 

@@ -62,8 +62,8 @@ def check_step(module, loss, batch, accumulate):
 
 small = {"model.width": 8, "model.depth": 1, "model.heads": 1, "model.mlp": 8, "model.action_depth": 0}
 settings = load_settings("small", small | {"model.dropout": 0.1, "compute.precision": "float32"})
-detector = initialised(partial(build_detector, WindowShape(1, 2, 2, 2, 3, 2), settings), 0)
-shapes = [(1, 4, 2, 2, 2), (4, 3), (1, 2, 2, 2), (1, 2, 2, 2), (5, 2)]
+detector = initialised(partial(build_detector, WindowShape(1, 2, 2, 2, 3), settings), 0)
+shapes = [(1, 4, 2, 2, 2), (4, 3), (1, 2, 2, 2), (1, 2, 2, 2)]
 windows = Window(*(RANDOM.standard_normal((8, *shape), np.float32) for shape in shapes))
 check_step(detector, batch_loss, Lesson.paired(windows), accumulate=2)
 print("detector")

@@ -51,7 +51,7 @@ class Network:
         self, window: Window
     ) -> tuple[Float[np.ndarray, "camera rows columns"], Float[np.ndarray, "camera"]]:
         with self._running():
-            inputs = (window.history, window.actions, window.states[:-1], window.target)
+            inputs = (window.history, window.actions, window.target)
             surprise, latitude = self._model(*map(self._tensor, inputs))
             return surprise.cpu().numpy().copy(), latitude.cpu().numpy().copy()
 

@@ -17,14 +17,12 @@ from .ode import integrate
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-_TRAVEL_GAIN = 8.0
 _FREQUENCIES = np.geomspace(1.0, 100.0, 16)
 
 
 class ActionEncoder:
     def __init__(self, weights: Weights, name: str, shape: Architecture) -> None:
         self.stem, self.positions = Linear(weights, f"{name}.stem"), weights.take(f"{name}.positions")
-        self.joints = Linear(weights, f"{name}.joints") if shape.joints else None
         self.layers = [
             (
                 SelfAttention(weights, f"{name}.encoder.attentions.{index}", shape.heads),
@@ -33,13 +31,8 @@ class ActionEncoder:
             for index in range(shape.action_depth)
         ]
 
-    def __call__(
-        self, actions: Float[Tensor, "horizon feature"], states: Float[Tensor, "history joint"]
-    ) -> Actions:
+    def __call__(self, actions: Float[Tensor, "horizon feature"]) -> Actions:
         x = (self.stem(actions) + self.positions)[None]
-        if self.joints is not None:
-            pose, travel = torch.tanh(states[-1:] / 2), torch.asinh(_TRAVEL_GAIN * (states[1:] - states[:-1]))
-            x = x + self.joints(torch.cat([pose, travel]).flatten())
         for attention, mlp in self.layers:
             x = x + attention(layer_norm(x))
             x = x + mlp(layer_norm(x))
@@ -66,11 +59,10 @@ class WorldModel:
         self,
         history: Float[Tensor, "camera history rows columns channel"],
         actions: Float[Tensor, "horizon feature"],
-        states: Float[Tensor, "history joint"],
         target: Float[Tensor, "camera rows columns channel"],
     ) -> tuple[Float[Tensor, "camera rows columns"], Float[Tensor, "camera"]]:
         """The surprise, and the mean log of the spread that the forecast allowed."""
-        tokens, shape = self.actions(actions, states), self.shape
+        tokens, shape = self.actions(actions), self.shape
         pooled = self.pool(tokens[0].mean(dim=0) if shape.modulation else torch.ones_like(tokens[0, 0]))
         errors, latitudes = [], []
         for camera, branch in enumerate(self.branches):
