@@ -32,7 +32,7 @@ TINY = SMALL | {"vae.width": 8, "vae.depth": 0, "model.width": 8, "model.depth":
 
 def random_bundle(folder: Path, tiny: bool) -> Path:
     """Weights do not change the time, so none are trained. The memory of views is full, as after training."""
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests/export"))
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests/robot"))
     from untrained import untrained_run
 
     settings = load_settings("small", TINY if tiny else SMALL, "small")
