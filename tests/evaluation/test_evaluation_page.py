@@ -145,6 +145,7 @@ def test_the_keyboard(visit, report):
     page = visit(report)
     for key in "jjjk":
         page.keyboard.press(key)
+    expect(page.locator("#episode")).to_have_attribute("aria-busy", "false")
     expect(page.locator("#reading")).to_contain_text("Frame 75 ")
     assert page.url.endswith("#episode-1")
     for key, frame in (("o", 60), ("ArrowLeft", 57), ("a", 75), ("Shift+ArrowRight", 105)):

@@ -3,7 +3,7 @@
 const player = new Player();
 const list = new List((episode) => {
   player.show(episode);
-  if (episode) location.replace(`#episode-${episode.episode_index}`);
+  if (episode) history.replaceState(null, "", `#episode-${episode.episode_index}`);
 });
 
 const linked = () => report.episodes.find((episode) => location.hash === `#episode-${episode.episode_index}`);
