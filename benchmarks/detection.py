@@ -117,7 +117,7 @@ class Benchmark:
         if "ablations" in self.parts and suite == "staged":
             for title, settings in ABLATIONS.items():
                 results = self.row(suite, title, SHORT | settings)
-                yield from ((f"{title}: {name}", results[name]) for name in results if name != "timer")
+                yield title, results["transport channels"]
 
 
 def readings(scorer: Scorer, trace: Trace) -> Iterator[tuple[str, np.ndarray]]:

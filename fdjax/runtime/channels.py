@@ -11,7 +11,15 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 Kind = Literal[
-    "whole view", "worst patches", "unfamiliar view", "frozen", "jump", "joints", "stall", "dither"
+    "whole view",
+    "worst patches",
+    "unfamiliar view",
+    "unfamiliar scene",
+    "frozen",
+    "jump",
+    "joints",
+    "stall",
+    "dither",
 ]
 
 _LEAST_UNIT = 1e-6

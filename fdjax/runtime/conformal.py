@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _SHAPE_SHARE = Fraction(3, 10)
 _OUTLIER_QUANTILE = 0.9
 _MIN_SPREAD_SHARE = 0.5
+_LEAST_SPREAD_SHARE = 0.1
 
 
 def conformal_rank(count: int, alpha: float) -> int:
@@ -43,7 +44,9 @@ def outlying_peaks(peaks: Sequence[float]) -> list[int]:
     successes.
     """
     low, high = np.quantile(peaks, [0.25, 0.75])
-    return np.flatnonzero(np.array(peaks) > high + 3 * (high - low)).tolist()
+    # Peaks can bunch, as where every episode rests for as long, and then a trifle would lie beyond the fence.
+    spread = max(high - low, _LEAST_SPREAD_SHARE * abs(high))
+    return np.flatnonzero(np.array(peaks) > high + 3 * spread).tolist()
 
 
 @dataclass(frozen=True)

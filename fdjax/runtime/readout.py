@@ -38,6 +38,7 @@ _RULES: dict[Kind, Rule] = {
     "whole view": Rule(0.8, 0.1),
     "worst patches": Rule(0.7, 0.1),
     "unfamiliar view": Rule(1.0, 0.05),
+    "unfamiliar scene": Rule(0.92, 0.05),
     "frozen": Rule(0.6, 1.0),
     "jump": Rule(0.9, 0.2),
     "joints": Rule(0.72, 0.5),
@@ -81,9 +82,12 @@ class Readout:
     scales: Scales
     reference: Reference | None
 
-    def read(self, trace: Trace, steps: int | None = None) -> Reading:
-        """Of the last `steps`, or of all. A step's score is NaN if any channel's is."""
-        channels = list(self.channels(trace, steps))
+    def read(self, trace: Trace, steps: int | None = None, midway: bool = False) -> Reading:
+        """Of the last `steps`, or of all. A step's score is NaN if any channel's is.
+
+        `midway`: watching began in the middle of an episode, so these are not its opening frames.
+        """
+        channels = [c for c in self.channels(trace, steps) if not (midway and c.kind == "unfamiliar scene")]
         levels = np.stack([channel.values for channel in channels], axis=1)
         winners = levels.argmax(axis=1)
         heat = np.zeros((len(levels), *trace.surprise.shape[1:]), np.float32)

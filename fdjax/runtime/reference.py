@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 _JUMP_SHARE = 3 / 16
+_OPENING_TICKS = 10
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,12 @@ class Reference:
     def channels(self, stream: Stream, steps: int, without: int | None = None) -> Iterator[Channel]:
         """For the stream's last `steps` ticks."""
         novelty, patches = self.memory.novelty(stream, steps, without)
+        # Episodes begin much alike, so another scene stands out there far more than in the thick of the task.
+        opening = np.arange(len(stream.states))[-steps:] < _OPENING_TICKS
         frozen = self.dynamics.frozen(stream)
         for camera in range(len(stream.latents)):
             yield Channel("unfamiliar view", camera, novelty[:, camera], patches[:, camera])
+            yield Channel("unfamiliar scene", camera, novelty[:, camera] * opening, patches[:, camera])
             yield Channel("frozen", camera, last(frozen[:, camera], steps))
             sudden = jumps(stream.latents[camera], steps)
             yield Channel("jump", camera, worst(sudden, _JUMP_SHARE), np.maximum(sudden, 0))

@@ -67,10 +67,11 @@ class Scoring:
         window = cut_windows(stream, start, shape.history, shape.horizon, manifest.body)
         self._evidence.append(self._network.evidence(window))
         surprise, latitude = map(np.stack, zip(*self._evidence, strict=True))
-        reading = self._bundle.readout.read(Trace(stream, surprise, latitude), steps=1)
+        reading = self._bundle.readout.read(Trace(stream, surprise, latitude), steps=1, midway=self._midway)
         return self._judge(Verdict(float(reading.scores[-1]), channel=reading.channels[-1], time=time))
 
     def _begin(self) -> None:
+        self._midway = self._step > 0
         length = max(MEMORY_TICKS, self._bundle.manifest.architecture.lead + MEMORY_STEPS)
         self._latents: deque[np.ndarray] = deque(maxlen=length)
         self._states: deque[np.ndarray] = deque(maxlen=length)

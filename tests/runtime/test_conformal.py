@@ -52,4 +52,5 @@ def test_an_alarm_is_strictly_above_or_not_finite():
 def test_a_peak_far_above_the_rest_is_pointed_out():
     peaks = np.random.default_rng(0).normal(5, 1, 19).tolist()
     assert outlying_peaks(peaks) == []
+    assert outlying_peaks([0.85] * 18 + [1.0]) == []
     assert outlying_peaks([*peaks, 15.0]) == [19]

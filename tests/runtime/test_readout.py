@@ -109,3 +109,15 @@ def test_a_broken_surprise_is_never_a_low_score(readout):
 def test_the_published_readout_is_the_sum(readout):
     plain = Readout(readout.views, readout.scales, None)
     np.testing.assert_allclose(plain.read(trace(99)).scores, trace(99).surprise.sum(axis=(1, 2, 3)))
+
+
+def test_another_scene_stands_out_as_an_episode_opens(readout):
+    elsewhere = trace(99)
+    elsewhere.stream.latents[0][:] += 0.3
+
+    def levels(trace):
+        return next(item.values for item in readout.channels(trace) if item.kind == "unfamiliar scene")
+
+    assert levels(elsewhere)[:3].min() > 2 > 1 > levels(trace(99)).max()
+    assert not levels(elsewhere)[3:].any()
+    assert "wrist: unfamiliar scene" not in readout.read(elsewhere, midway=True).channels
