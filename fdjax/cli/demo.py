@@ -14,7 +14,7 @@ from fdjax.cli.output import fail_if_unscored
 
 @dataclass
 class Demo:
-    """Train, calibrate and evaluate on a simulated SO-101, in under 10 minutes on 2 cores."""
+    """Train, calibrate and evaluate on a simulated SO-101, in about 10 minutes of CPU time."""
 
     out: Annotated[Path, tyro.conf.arg(metavar="DIR")] = Path("fdjax-demo")
     """The folder for the run and the report."""
