@@ -44,7 +44,7 @@ class DataSettings(Section):
     state_column: str = "observation.state"
     """The column with the measured joints."""
     action_kind: Literal["auto", "absolute", "velocity"] = "auto"
-    """What the commands are. auto: absolute if they track the state."""
+    """absolute, velocity, or auto: absolute if the commands track the state."""
     rate: PositiveFloat = 10.0
     """The model's rate, in Hz."""
     substeps: PositiveInt = 3
@@ -156,7 +156,7 @@ class TrainSettings(Section):
 
 class ScoreSettings(Section):
     solver: Solver = "kutta38"
-    """The ODE solver: 1, 2, 2 and 4 network calls a step."""
+    """euler, midpoint, heun or kutta38: 1, 2, 2 and 4 network calls a step."""
     steps: PositiveInt = 1
     """Solver steps."""
     readout: Literal["channels", "published", "forward"] = "channels"
@@ -176,7 +176,7 @@ class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds the split, the weights and the batches."""
     detector: DetectorKind = "world_model"
-    """The world model, or one of the baselines."""
+    """world_model, or a baseline: logpzo, rnd or nearest."""
     data: DataSettings = DataSettings()
     trunk: TrunkSettings = TrunkSettings()
     vae: VaeSettings = VaeSettings()

@@ -52,6 +52,8 @@ class EpisodeMeta:
 
 def read_metadata(root: Path) -> tuple[Info, dict[int, EpisodeMeta]]:
     path = root / "meta" / "info.json"
+    if not root.is_dir():
+        raise UserError(f"{root} is not a LeRobot dataset: there is no such folder. Check the path.")
     if not path.is_file():
         raise UserError(
             f"{root} is not a LeRobot dataset: {path} is missing. Give the folder that holds meta/."
