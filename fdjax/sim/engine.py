@@ -11,7 +11,7 @@ from fdjax.errors import UserError
 
 __all__ = ["arm_file", "mujoco", "open_gl"]
 
-_NO_EXTRA = "The simulator needs {}. Install it with: pip install 'fdjax[sim]'"
+_NO_EXTRA = "The simulator needs {}. In fdjax's folder, run: pip install '.[sim]'"
 _NO_OPENGL = (
     "The simulator cannot start OpenGL ({}). Install EGL (on Debian or Ubuntu: apt install libegl1 "
     "libgl1-mesa-dri), or set MUJOCO_GL to a backend that this machine has: egl, osmesa or glfw."
