@@ -9,7 +9,7 @@ import tyro
 import fdjax
 from fdjax.cli.arguments import DatasetFolder, EpisodeIds, LabelsFile, Overrides, RunFolder, joined
 from fdjax.cli.output import fail_if_unscored, print_json, print_table
-from fdjax.config.settings import DetectorKind
+from fdjax.config.detector import DetectorKind
 
 
 @dataclass

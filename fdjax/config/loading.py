@@ -9,7 +9,8 @@ from typing import Any, get_args
 import yaml
 from pydantic import ValidationError
 
-from fdjax.config.settings import Preset, Section, Settings
+from fdjax.config.section import Section
+from fdjax.config.settings import Preset, Settings
 from fdjax.errors import UserError
 from fdjax.files import read_text
 

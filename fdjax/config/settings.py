@@ -3,9 +3,7 @@
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,47 +12,14 @@ from pydantic import (
     model_validator,
 )
 
+from fdjax.config.compute import ComputeSettings, ScoreSettings
+from fdjax.config.data import DataSettings
+from fdjax.config.detector import DetectorKind, ProbeSettings
+from fdjax.config.progress import ProgressSettings
+from fdjax.config.section import Section, listed
+from fdjax.config.training import ClusterSettings, TrainSettings
+
 Preset = Literal["small", "base", "paper"]
-Precision = Literal["float32", "bfloat16"]
-DetectorKind = Literal["world_model", "logpzo", "rnd", "nearest"]
-Solver = Literal["euler", "midpoint", "heun", "kutta38"]
-
-
-def _listed(value: object) -> object:
-    """`wrist,top` and a single value stand for lists."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.strip("[]").split(",") if part.strip()]
-    return [value] if isinstance(value, int) else value
-
-
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-
-
-class DataSettings(Section):
-    cameras: Names = ()
-    """Cameras to watch. Empty: the one wrist camera, or the only camera."""
-    features: Names = ()
-    """Precomputed features to watch in place of cameras and DINOv2."""
-    action_column: str = "action"
-    """The column with the commands."""
-    state_column: str = "observation.state"
-    """The column with the measured joints."""
-    action_kind: Literal["auto", "absolute", "velocity"] = "auto"
-    """absolute, velocity, or auto: absolute if the commands track the state."""
-    rate: PositiveFloat = 10.0
-    """The model's rate, in Hz."""
-    substeps: PositiveInt = 3
-    """Commands per model step."""
-    held_out_share: float = Field(0.15, gt=0, lt=1)
-    """Share of the episodes kept from training, to watch the loss and to scale the score."""
-    max_held_out: PositiveInt = 64
-    """The most episodes to hold out."""
-    max_broken_share: float = Field(0.1, ge=0, le=1)
-    """Training stops if more of the episodes than this are unusable."""
 
 
 class TrunkSettings(Section):
@@ -62,7 +27,7 @@ class TrunkSettings(Section):
     """A DINOv2 hub id, or a folder with config.json and model.safetensors."""
     image_size: int = Field(112, gt=0, multiple_of=14)
     """Frames are resized to a square of this side."""
-    blocks: Annotated[tuple[PositiveInt, ...], BeforeValidator(_listed)] = Field((4,), min_length=1)
+    blocks: Annotated[tuple[PositiveInt, ...], BeforeValidator(listed)] = Field((4,), min_length=1)
     """Blocks, counted from 1, whose patch tokens are concatenated. Later ones are not run."""
 
 
@@ -133,43 +98,6 @@ class AugmentSettings(Section):
     """Deviation of the noise on training latents."""
 
 
-class TrainSettings(Section):
-    steps: PositiveInt = 1200
-    """Optimiser steps."""
-    batch: PositiveInt = 24
-    """Examples per step, over all devices."""
-    accumulate: PositiveInt = 1
-    """Pieces that a step's batch is run in, to save memory."""
-    learning_rate: PositiveFloat = 4e-3
-    """Peak of AdamW's cosine schedule."""
-    final_learning_rate: NonNegativeFloat = 1e-5
-    """End of the schedule."""
-    warmup: NonNegativeInt = 100
-    """Steps of linear warm-up; at most a tenth of all steps are used."""
-    weight_decay: NonNegativeFloat = 0.01
-    """AdamW's weight decay."""
-    clip: PositiveFloat = 1.0
-    """Limit on the gradient's norm."""
-    checkpoint_every: PositiveInt = 250
-    """Steps between held-out losses and checkpoints."""
-
-
-class ScoreSettings(Section):
-    solver: Solver = "kutta38"
-    """euler, midpoint, heun or kutta38: 1, 2, 2 and 4 network calls a step."""
-    steps: PositiveInt = 1
-    """Solver steps."""
-    readout: Literal["channels", "published", "forward"] = "channels"
-    """channels: several scaled readings. published: the sum of squares. forward: the forward error."""
-
-
-class ComputeSettings(Section):
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the networks' arithmetic. auto: bfloat16 on an accelerator. Weights and solver stay float32."""
-    batch: PositiveInt = 8
-    """Frames or windows per device when embedding and scoring."""
-
-
 class Settings(Section):
     preset: Preset = "small"
     """The preset that the other settings start from."""
@@ -186,6 +114,9 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     score: ScoreSettings = ScoreSettings()
     compute: ComputeSettings = ComputeSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    probe: ProbeSettings = ProbeSettings()
+    progress: ProgressSettings = ProgressSettings()
 
     @model_validator(mode="after")
     def _one_kind_of_view(self) -> Self:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from jaxtyping import Float, Int
 
-from fdjax.config.settings import DataSettings
+from fdjax.config.data import DataSettings
 from fdjax.data.metadata import EpisodeMeta, read_metadata
 from fdjax.data.selection import Episodes, find_camera, list_cameras, select_episodes
 from fdjax.data.video import Image, decode_image

@@ -8,7 +8,7 @@ from itertools import zip_longest
 import numpy as np
 from jaxtyping import Float
 
-from fdjax.config.settings import DataSettings
+from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset, Episode, Rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.runtime.actions import frames_at_rate

@@ -7,7 +7,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from fdjax.config.settings import ModelSettings, ScoreSettings
+from fdjax.config.compute import ScoreSettings
+from fdjax.config.settings import ModelSettings
 from fdjax.data.clips import Window
 from fdjax.detectors.protocol import Detector, Evidence, Lesson
 from fdjax.flow.matching import flow_matching_loss

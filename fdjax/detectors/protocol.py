@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from fdjax.config.settings import ScoreSettings
+from fdjax.config.compute import ScoreSettings
 from fdjax.data.clips import Window
 
 

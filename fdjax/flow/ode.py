@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from fdjax.config.settings import Solver
+from fdjax.config.compute import Solver
 from fdjax.flow.matching import Velocity
 
 

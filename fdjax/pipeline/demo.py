@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
+from fdjax.config.data import DataSettings
 from fdjax.config.loading import Overrides
-from fdjax.config.settings import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import own_label
 from fdjax.pipeline.calibrate import calibrate

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from fdjax.config.settings import Precision, Preset
+from fdjax.config.compute import Precision
+from fdjax.config.settings import Preset
 from fdjax.data.cache import cache_root
 
 AXIS = "data"

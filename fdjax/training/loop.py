@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 from tensorboardX import SummaryWriter
 
-from fdjax.config.settings import TrainSettings
+from fdjax.config.training import TrainSettings
 from fdjax.errors import UserError
 from fdjax.progress_bar import track
 from fdjax.training.checkpoints import Checkpoints

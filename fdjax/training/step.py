@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from fdjax.config.settings import TrainSettings
+from fdjax.config.training import TrainSettings
 from fdjax.training.devices import AXIS
 
 Weights = list[Array]

@@ -1,7 +1,7 @@
 import pytest
 import toy
 
-from fdjax.config.settings import DataSettings
+from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import Label, read_labels
 from fdjax.errors import UserError

@@ -4,7 +4,7 @@ import toy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.config.settings import DataSettings
+from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.robot import describe_robot
 from fdjax.data.selection import default_camera, select_episodes

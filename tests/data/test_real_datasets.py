@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from fdjax.config.settings import DataSettings, ModelSettings
+from fdjax.config.data import DataSettings
+from fdjax.config.settings import ModelSettings
 from fdjax.data.clips import read_motion, tick_rows
 from fdjax.data.episodes import Dataset
 from fdjax.data.robot import describe_robot

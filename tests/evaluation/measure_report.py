@@ -16,7 +16,7 @@ from made_up import AT_ONE, LEAD, STRIDE, entry
 from playwright.sync_api import sync_playwright
 from test_evaluation_page import FLAGS
 
-from fdjax.config.settings import DataSettings
+from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import Label
 from fdjax.evaluation import reels, report

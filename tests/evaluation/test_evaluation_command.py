@@ -13,7 +13,7 @@ import pytest
 from made_up import LEAD, curve, number_in, numbered
 
 from fdjax.cli.main import main
-from fdjax.config.settings import DataSettings
+from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import Label
 from fdjax.data.writer import write_dataset

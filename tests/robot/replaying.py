@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import fdjax
-from fdjax.config.settings import DataSettings
+from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 
 SCRIPT = Path(__file__).with_name("replay_episodes.py")

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from fdjax.config.settings import DataSettings
+from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import read_labels
 from fdjax.errors import UserError

@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from fdjax.config.settings import DataSettings
+from fdjax.config.data import DataSettings
 from fdjax.data import writer as writer_module
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import Label

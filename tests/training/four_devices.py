@@ -8,7 +8,8 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from fdjax.config.loading import load_settings
-from fdjax.config.settings import TrainSettings, VaeSettings
+from fdjax.config.settings import VaeSettings
+from fdjax.config.training import TrainSettings
 from fdjax.data.clips import Window
 from fdjax.detectors.choice import build_detector
 from fdjax.detectors.protocol import Lesson, batch_evidence, batch_loss

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from fdjax.config.settings import TrainSettings
+from fdjax.config.training import TrainSettings
 from fdjax.errors import UserError
 from fdjax.training.checkpoints import Checkpoints
 from fdjax.training.loop import Stage, fit

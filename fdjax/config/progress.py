@@ -1,0 +1,7 @@
+"""The settings of the progress estimator."""
+
+from fdjax.config.section import Section
+
+
+class ProgressSettings(Section):
+    pass
