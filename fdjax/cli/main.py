@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import tyro
 
-from fdjax.cli import demo, detect, evaluate, export, settings, sim
+from fdjax.cli import calibrate, demo, detect, evaluate, export, settings, sim
 from fdjax.cli.arguments import split_overrides
 from fdjax.errors import UserError
 
@@ -15,7 +15,7 @@ Command = (
     demo.Demo
     | detect.Train
     | detect.Validate
-    | detect.Calibrate
+    | calibrate.Calibrate
     | detect.Score
     | evaluate.Evaluate
     | export.Export
