@@ -11,25 +11,11 @@ from pydantic import ValidationError
 
 from fdjax.config.section import Section
 from fdjax.config.settings import Preset, Settings
+from fdjax.config.yaml_files import read_yaml
 from fdjax.errors import UserError
-from fdjax.files import read_text
 
 Overrides = Mapping[str, object]
 """Values by dotted name, such as `{"model.width": 128}`."""
-
-_MAX_FILE_BYTES = 1_000_000
-
-
-class _Loader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, which would drop a whole section without a word."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
 
 
 def load_settings(config: str | Path, overrides: Overrides | None = None, base: Preset = "small") -> Settings:
@@ -45,6 +31,11 @@ def override(settings: Settings, overrides: Overrides) -> Settings:
     known = flatten(settings.model_dump())
     values = settings.model_dump()
     for name, value in _normalised(overrides).items():
+        if isinstance(values.get(name), dict):
+            raise UserError(
+                f"{name} is a section, but is set to {value!r}. Put its settings under it as `name: value`, "
+                "with a space after the colon."
+            )
         if name not in known:
             near = [key for key in known if name in key.split(".")] or difflib.get_close_matches(name, known)
             hint = f"Did you mean {' or '.join(near[:3])}?" if near else "`fdjax settings` lists them all."
@@ -107,13 +98,11 @@ def _read_file(path: Path) -> dict[str, object]:
         raise UserError(
             f"{path} is neither a file nor a preset. Use {', '.join(get_args(Preset))} or a YAML file."
         )
-    if path.stat().st_size > _MAX_FILE_BYTES:
-        raise UserError(f"{path} is over 1 MB, the limit for a settings file. Check the path.")
-    try:
-        tree = yaml.load(read_text(path), _Loader) or {}
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(tree, dict):
-        raise UserError(f"{path} must hold settings by name, such as `train: {{steps: 1000}}`.")
-    # A section whose lines are all commented out reads as null.
-    return _normalised(flatten({name: {} if value is None else value for name, value in tree.items()}))
+    values: dict[str, object] = {}
+    for section, content in read_yaml(path).items():
+        # A section whose lines are all commented out reads as null.
+        for name, value in flatten({section: {} if content is None else content}).items():
+            if (name := name.replace("-", "_")) in values:
+                raise UserError(f"In {path}, {name} is set twice. Keep one.")
+            values[name] = value
+    return values

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 def listed(value: object) -> object:
     """`wrist,top` and a single value stand for lists."""
     if isinstance(value, str):
-        return [part.strip() for part in value.strip("[]").split(",") if part.strip()]
+        return [name for part in value.strip("[] ").split(",") if (name := part.strip().strip("'\""))]
     return [value] if isinstance(value, int) else value
 
 
@@ -16,4 +16,10 @@ Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )

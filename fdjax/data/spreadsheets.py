@@ -1,0 +1,83 @@
+"""CSV files as a spreadsheet saves them, and the values that people type into their cells."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fdjax.errors import UserError
+from fdjax.files import read_text
+
+_SUCCESS = {"1", "true", "t", "yes", "y", "success", "successful", "succeeded", "pass", "passed"}
+_FAILURE = {"0", "false", "f", "no", "n", "failure", "fail", "failed", "unsuccessful", "suboptimal"}
+_BLANK = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
+
+
+class Sheet(NamedTuple):
+    header: list[str]
+    """As typed."""
+    names: list[str]
+    """The header in lower case, with underscores between the words."""
+    rows: list[tuple[int, list[str]]]
+    """The filled rows, each with its line number and a cell for every name."""
+
+
+def read_sheet(path: Path, required: Sequence[str], optional: Sequence[str] = (), max_mb: int = 50) -> Sheet:
+    """The header is the first row with all the `required` names, and it shows the delimiter."""
+    if path.is_file() and path.stat().st_size > max_mb * 1_000_000:
+        raise UserError(f"{path} is over {max_mb} MB, the limit for such a file. Check the path.")
+    text = read_text(path)
+    for delimiter in ",;\t|":
+        if (sheet := _parse(path, text, delimiter, required)) is None:
+            continue
+        if twice := [name for name in (*required, *optional) if sheet.names.count(name) > 1]:
+            raise UserError(f"{path} has two columns named {twice[0]}. Keep one.")
+        return sheet
+    raise UserError(f"{path} has no header row with {' and '.join(required)}. Add one.")
+
+
+def is_blank(text: str) -> bool:
+    return text.strip().lower() in _BLANK
+
+
+def outcome(text: str, column: str, where: str) -> bool:
+    word = re.sub(r"[.,]0+$", "", text.strip().lower())
+    if word not in _SUCCESS | _FAILURE:
+        raise UserError(f"{where}: {column} is {text.strip()!r}. Write 1 or 0, true or false, yes or no.")
+    return word in _SUCCESS
+
+
+def integer(text: str, column: str, where: str) -> int:
+    # 7.0 and 7,00 are 7, but 7.000 may be seven thousand.
+    match = re.fullmatch(r"\+?([0-9]{1,18})(?:[.,]0{1,2})?", text.strip())
+    if not match:
+        raise UserError(f"{where}: {column} is {text!r}. Write a whole number, without separators.")
+    return int(match[1])
+
+
+def _parse(path: Path, text: str, delimiter: str, required: Sequence[str]) -> Sheet | None:
+    lines = io.StringIO(text)
+    # Line by line, so that a stray quote in a title cannot swallow the header.
+    for first, line in enumerate(lines, start=1):  # noqa: B007
+        header = next(
+            csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+        )
+        names = [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in header]
+        if set(required) <= set(names):
+            break
+    else:
+        return None
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(first + reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
+    except csv.Error as error:
+        raise UserError(f"{path}, line {first + reader.line_num}: {error}. Save it again as CSV.") from None
+    for number, row in rows:
+        if any(cell.strip() for cell in row[len(names) :]):
+            raise UserError(
+                f"{path}, line {number} has more cells than the header. Quote text with {delimiter!r}."
+            )
+        row[:] = row[: len(names)] + [""] * (len(names) - len(row))
+    return Sheet(header, names, rows)
