@@ -1,5 +1,7 @@
 """The settings of the training loop, and of how it uses a cluster."""
 
+from dataclasses import dataclass
+
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fdjax.config.section import Section
@@ -27,4 +29,27 @@ class TrainSettings(Section):
 
 
 class ClusterSettings(Section):
-    pass
+    """None of these changes what is learnt beyond rounding, so a run may resume with others."""
+
+    shard_parameters: bool = False
+    """Whether each device keeps only its part of the weights and of AdamW's moments."""
+    rematerialise: bool = False
+    """Whether a block's activations are computed again for the gradient, to save memory."""
+    deterministic: bool = False
+    """Whether a GPU keeps to operations that give the same bits every time. CPUs and TPUs always do."""
+    steps_per_dispatch: NonNegativeInt = 0
+    """Training steps that the devices run without the host. 0: 8 on an accelerator, 1 on a CPU."""
+    wandb_project: str = ""
+    """A Weights & Biases project that gets the training curves too. It needs the wandb extra."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Where a process stands among several. Slurm and TPU pods need none of this."""
+
+    coordinator: str | None = None
+    """HOST:PORT of host 0, where the others meet it. Or set FDJAX_COORDINATOR."""
+    hosts: int | None = None
+    """The number of processes; 1 runs alone even on a cluster. Or set FDJAX_HOSTS."""
+    host_index: int | None = None
+    """This process's number, from 0. Or set FDJAX_HOST_INDEX."""

@@ -3,18 +3,18 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from flax import nnx
-from jax.sharding import Mesh
+from jax.sharding import AbstractMesh, Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 from tensorboardX import SummaryWriter
 
-from fdjax.config.training import TrainSettings
+from fdjax.config.training import ClusterSettings, TrainSettings
 from fdjax.errors import UserError
 from fdjax.progress_bar import track
 from fdjax.training.checkpoints import Checkpoints
@@ -38,9 +38,10 @@ class Stage:
     held_out: BatchRange
     checkpoints: Path
     logs: Path
+    cluster: ClusterSettings = field(default_factory=ClusterSettings)
 
 
-def check_batch(settings: TrainSettings, section: str, mesh: Mesh) -> None:
+def check_batch(settings: TrainSettings, section: str, mesh: Mesh | AbstractMesh) -> None:
     parts = mesh.size * settings.accumulate
     if settings.batch % parts:
         raise UserError(
