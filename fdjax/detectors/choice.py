@@ -6,6 +6,7 @@ from fdjax.config.settings import Settings
 from fdjax.detectors.baselines import LogpZO, NearestNeighbour, RandomDistillation
 from fdjax.detectors.inverse_transport import InverseTransport
 from fdjax.detectors.protocol import Detector
+from fdjax.errors import UserError
 from fdjax.models.layouts import WindowShape
 from fdjax.models.weights import Init
 
@@ -21,3 +22,8 @@ def build_detector(shape: WindowShape, settings: Settings, init: Init) -> Detect
             return RandomDistillation(shape, settings.model, dtype, init)
         case "nearest":
             return NearestNeighbour(shape)
+        case "mlp" | "lstm":
+            raise UserError(
+                f"This run is the probe {settings.detector}, which has no world model. Give a run trained on "
+                "cameras; `fdjax separability` and `fdjax evaluate` judge a probe."
+            )

@@ -12,6 +12,7 @@ FaultKind = Literal[
     "missing camera",
     "bad frame",
     "wrong view",
+    "features",
     "joints",
     "units",
     "not finite",
@@ -49,3 +50,7 @@ class Verdict:
     """Of the newest frame that the score saw."""
     fresh: bool = False
     """Whether this is the first verdict to carry that score."""
+    progress: float | None = None
+    """From 0 to 1, if the bundle has a progress estimator."""
+    done: bool = False
+    """Whether that estimator holds the task to be finished."""
