@@ -16,6 +16,13 @@ from fdjax.errors import EpisodeError
 
 Image = UInt8[np.ndarray, "height width 3"]
 
+MAX_PIXELS = 2**25
+"""Of one frame: 8K fits."""
+
+# The decoders hold to this themselves, also where a header understates the size.
+_LIMITED = {"max_pixels": str(MAX_PIXELS)}
+_TOO_LARGE = f"more than {MAX_PIXELS:,} pixels, the limit for a frame"
+
 
 @dataclass(frozen=True)
 class VideoSpan:
@@ -36,7 +43,7 @@ class VideoSpan:
         stamps = self._index()[0]
         with self._open() as container:
             stream = container.streams.video[0]
-            stream.thread_type = "AUTO"
+            stream.thread_type, stream.codec_context.options = "AUTO", dict(_LIMITED)
             frames = container.decode(stream)
             for row in rows:
                 frame = next((item for item in frames if (item.pts or 0) >= stamps[row]), None)
@@ -67,6 +74,7 @@ class VideoSpan:
             )
         if len(stamps) < self.length:
             raise EpisodeError(f"{self.path} has {len(stamps)} frames for the episode's {self.length} rows")
+        self._check_gaps(stamps)
         stamps = stamps[: self.length]
         last = max(index for index, (pts, _) in enumerate(packets) if pts <= stamps[-1])
         lead = sum(pts < stamps[0] for pts, _ in packets)
@@ -75,16 +83,33 @@ class VideoSpan:
         )
         return stamps, hashlib.sha256(hashed).hexdigest()[:32]
 
+    def _check_gaps(self, stamps: Sequence[int]) -> None:
+        """After a dropped frame, each later one would be paired with the row before its own."""
+        steps = np.diff(stamps[: self.length])
+        if not len(steps):
+            return
+        steps = steps / max(np.quantile(steps, 0.5, method="lower"), 1)
+        # Stamps from a wall clock are uneven throughout. With a frame for each row, none is missing.
+        if len(stamps) == self.length and np.abs(steps - steps.round()).max() > 0.1:
+            return
+        if (steps > 1.5).any():
+            raise EpisodeError(
+                f"{self.path} skips a frame after row {(steps > 1.5).argmax()}, so later frames and rows "
+                "cannot be paired"
+            )
+
     @contextmanager
     def _open(self) -> Iterator[InputContainer]:
         """The file, at a keyframe no later than the episode's start."""
         if not self.path.is_file():
             raise EpisodeError(f"{self.path} is missing")
         try:
-            with av.open(str(self.path.resolve())) as container:
+            with av.open(str(self.path.resolve()), options=_LIMITED) as container:
                 if not container.streams.video:
                     raise EpisodeError(f"{self.path} holds no video")
                 stream = container.streams.video[0]
+                if stream.width * stream.height > MAX_PIXELS:
+                    raise EpisodeError(f"{self.path} is {stream.width}x{stream.height}: {_TOO_LARGE}")
                 # Seeking goes by decode time, which runs ahead of presentation time where there are B-frames.
                 early = self.start - 8 / self.fps
                 if early > 0:
@@ -98,7 +123,9 @@ def decode_image(encoded: bytes | Path) -> Image:
     """A PNG or JPEG."""
     source = io.BytesIO(encoded) if isinstance(encoded, bytes) else str(encoded.resolve())
     try:
-        with av.open(source, mode="r") as container:
-            return next(container.decode(video=0)).to_ndarray(format="rgb24")
+        with av.open(source, mode="r", options=_LIMITED) as container:
+            stream = container.streams.video[0]
+            stream.codec_context.options = dict(_LIMITED)
+            return next(container.decode(stream)).to_ndarray(format="rgb24")
     except (av.FFmpegError, StopIteration, IndexError):
-        raise EpisodeError("an image cannot be decoded") from None
+        raise EpisodeError(f"an image cannot be decoded, or has {_TOO_LARGE}") from None

@@ -1,0 +1,49 @@
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from fdjax.data import video
+from fdjax.data.video import VideoSpan, decode_image
+from fdjax.errors import EpisodeError
+
+
+def stamped(path, milliseconds):
+    """Frame k has the grey level 20 k."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", 10, {"preset": "veryfast"}, width=32, height=32)
+        stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
+        for index, stamp in enumerate(milliseconds):
+            frame = av.VideoFrame.from_ndarray(np.full((32, 32, 3), 20 * index, np.uint8), format="rgb24")
+            frame.pts, frame.time_base = stamp, stream.time_base
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def numbers(path, length):
+    return [round(frame.mean() / 20) for frame in VideoSpan(path, 0, np.inf, length, 10).read(range(length))]
+
+
+@pytest.mark.parametrize("length", [7, 8])
+def test_a_dropped_frame_is_refused_though_there_are_enough_frames(tmp_path, length):
+    path = stamped(tmp_path / "a.mp4", [0, 100, 200, 400, 500, 600, 700, 800])
+    with pytest.raises(EpisodeError, match="skips a frame after row 2"):
+        numbers(path, length)
+
+
+def test_a_gap_after_the_last_row_and_a_wall_clocks_stamps_do_no_harm(tmp_path):
+    assert numbers(stamped(tmp_path / "a.mp4", [0, 100, 200, 400, 500]), 3) == [0, 1, 2]
+    assert numbers(stamped(tmp_path / "b.mp4", [0, 93, 210, 385, 480]), 5) == [0, 1, 2, 3, 4]
+
+
+def test_frames_past_the_limit_are_refused(tmp_path, monkeypatch):
+    path = stamped(tmp_path / "a.mp4", [0, 100])
+    monkeypatch.setattr(video, "MAX_PIXELS", 1000)
+    with pytest.raises(EpisodeError, match=r"32x32.*the limit"):
+        numbers(path, 2)
+    encoder = av.CodecContext.create("png", "w")
+    encoder.width, encoder.height, encoder.pix_fmt = 8192, 4097, "monob"
+    with pytest.raises(EpisodeError, match="the limit"):
+        decode_image(bytes(encoder.encode(av.VideoFrame(8192, 4097, "monob"))[0]))
