@@ -6,7 +6,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings
-from fdjax.models.layers import Attention, Linear, Mlp, dropout, folded, layer_norm
+from fdjax.models.layers import Attention, Deep, Linear, Mlp, dropout, folded, layer_norm
 from fdjax.models.weights import Init
 
 Tokens = Float[Array, "frame patch width"]
@@ -48,7 +48,7 @@ class Block(nnx.Module):
         return x + gated(self.mlp(modulated(x, 3)), 3)
 
 
-class Stack(nnx.Module):
+class Stack(Deep):
     def __init__(
         self, settings: ModelSettings, depth: int, actions: bool, dtype: DTypeLike, init: Init
     ) -> None:
@@ -70,5 +70,5 @@ class Stack(nnx.Module):
     ) -> Tokens:
         modulation = self.modulation(jax.nn.silu(condition)).reshape(14, 1, 1, -1)
         for index, (block, memory) in enumerate(zip(self.blocks, memories, strict=True)):
-            x = block(x, memory, modulation[:12].reshape(4, 3, 1, 1, -1), folded(key, index))
+            x = self.through(block, x, memory, modulation[:12].reshape(4, 3, 1, 1, -1), folded(key, index))
         return layer_norm(x) * (1 + modulation[13]) + modulation[12]

@@ -1,5 +1,7 @@
 """Building blocks that the networks share. Each acts on the last axes of any batch shape."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,20 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fdjax.models.weights import Init
 
 NORM_EPSILON = 1e-6
+
+
+class Deep(nnx.Module):
+    """A network of many blocks. `set_attributes(rematerialise=True)` trades time for memory in training."""
+
+    rematerialise = False
+
+    def through(self, block: Callable[..., Array], x: Array, *arguments: object) -> Array:
+        """When rematerialising, the gradient keeps only `x` and runs the block again."""
+
+        def run(x: Array) -> Array:
+            return block(x, *arguments)
+
+        return jax.checkpoint(run)(x) if self.rematerialise else run(x)
 
 
 class Linear(nnx.Module):

@@ -8,7 +8,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Float16, PRNGKeyArray
 
 from fdjax.config.settings import VaeSettings
-from fdjax.models.layers import Linear, Mlp, layer_norm
+from fdjax.models.layers import Deep, Linear, Mlp, layer_norm
 from fdjax.models.weights import Init
 
 Features = Float16[Array, "batch rows columns feature"]
@@ -40,7 +40,7 @@ class ConvNextBlock(nnx.Module):
         return x + self.gain[...].astype(x.dtype) * self.mlp(layer_norm(mixed))
 
 
-class ConvNext(nnx.Module):
+class ConvNext(Deep):
     def __init__(
         self, inputs: int, outputs: int, settings: VaeSettings, dtype: DTypeLike, init: Init
     ) -> None:
@@ -53,7 +53,7 @@ class ConvNext(nnx.Module):
     ) -> Float[Array, "batch rows columns outputs"]:
         x = self.stem(x)
         for block in self.blocks:
-            x = block(x)
+            x = self.through(block, x)
         return self.head(x).astype(jnp.float32)
 
 

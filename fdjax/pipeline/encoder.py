@@ -21,7 +21,7 @@ from fdjax.models.weights import Init, restored
 from fdjax.pipeline.run import Run
 from fdjax.pipeline.tensor_files import read_tensors
 from fdjax.runtime.images import prepare_image
-from fdjax.training.devices import data_mesh
+from fdjax.training.devices import local_mesh
 from fdjax.training.inference import Inference
 
 FeatureChunks = Iterator[Float16[np.ndarray, "frame rows columns feature"]]
@@ -57,7 +57,7 @@ class Encoder:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.cache = ArrayCache(cache_root() / "latents")
-        self._batch = run.settings.compute.batch * data_mesh().size
+        self._batch = run.settings.compute.batch * local_mesh().size
 
     @cached_property
     def trunk_key(self) -> str:

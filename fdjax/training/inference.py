@@ -8,18 +8,18 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from fdjax.training.devices import SPLIT, WHOLE, data_mesh, over_devices, place
+from fdjax.training.devices import SPLIT, WHOLE, local_mesh, over_devices, place
 
 Module = TypeVar("Module", bound=nnx.Module)
 
 
 class Inference(Generic[Module]):
-    """`apply(module, batch)` over all devices. Short batches are padded, so that nothing compiles twice."""
+    """`apply(module, batch)` on the devices of this host. Short batches are padded, so it compiles once."""
 
     def __init__(
         self, module: Module, apply: Callable[[Module, Any], Any], per_device: int, mesh: Mesh | None = None
     ) -> None:
-        self.mesh = mesh or data_mesh()
+        self.mesh = mesh or local_mesh()
         self.size = per_device * self.mesh.size
         graph, state = nnx.split(module)
         leaves, tree = jax.tree.flatten(state)
