@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +16,9 @@ class Curve:
     scores: Float[np.ndarray, "step"]
     channels: tuple[str, ...]
     """At each step, the channel that gave the score."""
+    progress: Float[np.ndarray, "step"] | None = None
+    """From 0 to 1. None, like `done`, unless the run has a progress estimator."""
+    done: Bool[np.ndarray, "step"] | None = None
 
     @property
     def peak(self) -> float:
