@@ -11,10 +11,12 @@ from fdjax.errors import UserError
 
 Overrides = dict[str, object]
 RunFolder = Annotated[
-    Path, tyro.conf.Positional, tyro.conf.arg(metavar="RUN", help="The folder that train wrote.")
+    str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN", help="The folder that train wrote, or gs://...")
 ]
 DatasetFolder = Annotated[
-    str, tyro.conf.Positional, tyro.conf.arg(metavar="DATASET", help="A LeRobot dataset.")
+    str,
+    tyro.conf.Positional,
+    tyro.conf.arg(metavar="DATASET", help="A folder, a hub id such as user/dataset, or gs://..."),
 ]
 EpisodeIds = Annotated[
     str | None,

@@ -1,0 +1,1 @@
+"""Files on other machines: Google Cloud Storage and the Hugging Face hub."""
