@@ -1,10 +1,21 @@
 """The settings that say how a dataset is read."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from fdjax.config.section import Names, Section
+
+
+def _joined(value: object) -> object:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _unset(value: object) -> object:
+    return None if str(value).lower() in ("", "none", "null") else value
+
+
+Columns = Annotated[str, BeforeValidator(_joined)]
 
 
 class DataSettings(Section):
@@ -12,16 +23,30 @@ class DataSettings(Section):
     """Cameras to watch. Empty: the one wrist camera, or the only camera."""
     features: Names = ()
     """Precomputed features to watch in place of cameras and DINOv2."""
-    action_column: str = "action"
-    """The column with the commands."""
-    state_column: str = "observation.state"
-    """The column with the measured joints."""
+    action_column: Columns = "action"
+    """The column with the commands, or several, as in action.arm,action.gripper or action.*."""
+    state_column: Columns = "observation.state"
+    """The column with the measured joints, or several."""
+    split: str = ""
+    """The split of an RLDS dataset. Empty: train, or the only one."""
+    fps: Annotated[float | None, BeforeValidator(_unset)] = Field(None, ge=0.1, le=10_000)
+    """The frame rate of an RLDS dataset, which states none. None: each step is one step of the model."""
     action_kind: Literal["auto", "absolute", "velocity"] = "auto"
     """absolute, velocity, or auto: absolute if the commands track the state."""
     rate: PositiveFloat = 10.0
     """The model's rate, in Hz."""
     substeps: PositiveInt = 3
     """Commands per model step."""
+    rigs: Literal["auto", "one", "many"] = "auto"
+    """Whether the datasets are of one rig, or each gets its own statistics. auto: many in a collection."""
+    demonstrations: str = Field("", pattern=r"^$|^[^=]*[^=\s][^=]*=.*\S.*$")
+    """COLUMN=VALUE in the episodes table. Training takes these episodes; calibrate and evaluate, the rest."""
+    policy_column: str = ""
+    """The episodes table's column that names the policy, for evaluate. Empty: policy_type, if it exists."""
+    use_judgments: bool = True
+    """Train only on the episodes that meta/judgments.json keeps, where there is one."""
+    min_judged_score: float = Field(0, ge=0, le=10)
+    """The lowest overall_score in those judgments to train on."""
     held_out_share: float = Field(0.15, gt=0, lt=1)
     """Share of the episodes kept from training, to watch the loss and to scale the score."""
     max_held_out: PositiveInt = 64

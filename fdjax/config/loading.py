@@ -6,7 +6,6 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, get_args
 
-import yaml
 from pydantic import ValidationError
 
 from fdjax.config.section import Section
@@ -18,13 +17,20 @@ Overrides = Mapping[str, object]
 """Values by dotted name, such as `{"model.width": 128}`."""
 
 
-def load_settings(config: str | Path, overrides: Overrides | None = None, base: Preset = "small") -> Settings:
-    """Resolve a preset's name or a YAML file. A file starts from its own `preset`, or else from `base`."""
-    own = {"preset": config} if config in get_args(Preset) else _read_file(Path(config))
-    changes = {"preset": base, **own, **_normalised(overrides or {})}
+def load_settings(
+    config: str | Path,
+    overrides: Overrides | None = None,
+    base: Preset = "small",
+    defaults: Overrides | None = None,
+) -> Settings:
+    """Resolve a preset's name, a ready config's or a YAML file.
+
+    A file starts from its own `preset`, or else from `base`. `defaults` come between preset and file.
+    """
+    own = {"preset": config} if config in get_args(Preset) else _read_file(_find(config))
+    changes = {"preset": base, **(defaults or {}), **own, **_normalised(overrides or {})}
     preset = override(Settings(), {"preset": changes["preset"]}).preset
-    text = resources.files("fdjax_configs").joinpath(f"{preset}.yaml").read_text(encoding="utf-8")
-    return override(Settings(), {**flatten(yaml.safe_load(text)), **changes})
+    return override(Settings(), {**_read_file(_shipped()[preset]), **changes})
 
 
 def override(settings: Settings, overrides: Overrides) -> Settings:
@@ -93,11 +99,20 @@ def _normalised(overrides: Overrides) -> dict[str, object]:
     return {name.replace("-", "_"): value for name, value in overrides.items()}
 
 
-def _read_file(path: Path) -> dict[str, object]:
-    if not path.is_file():
+def _shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(str(resources.files("fdjax_configs"))).glob("*.yaml"))}
+
+
+def _find(config: str | Path) -> Path:
+    path = Path(config) if Path(config).is_file() else _shipped().get(str(config))
+    if path is None:
         raise UserError(
-            f"{path} is neither a file nor a preset. Use {', '.join(get_args(Preset))} or a YAML file."
+            f"{config} is neither a file nor a preset. Use {', '.join(_shipped())} or a YAML file."
         )
+    return path
+
+
+def _read_file(path: Path) -> dict[str, object]:
     values: dict[str, object] = {}
     for section, content in read_yaml(path).items():
         # A section whose lines are all commented out reads as null.

@@ -1,21 +1,30 @@
-"""Reading a LeRobot dataset, an episode at a time."""
+"""Reading a LeRobot or RLDS dataset, an episode at a time."""
 
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from fdjax.config.data import DataSettings
-from fdjax.data.metadata import EpisodeMeta, read_metadata
-from fdjax.data.selection import Episodes, find_camera, list_cameras, select_episodes
-from fdjax.data.video import Image, decode_image
+from fdjax.data.columns import element_names, find_columns, finite_numbers
+from fdjax.data.formats import open_reader
+from fdjax.data.metadata import EpisodeMeta
+from fdjax.data.selection import (
+    Episodes,
+    default_camera,
+    find_camera,
+    list_cameras,
+    named_wrist,
+    select_episodes,
+)
+from fdjax.data.sources import Folder, Source, open_source
+from fdjax.data.video import Image, VideoSpan, decode_image
 from fdjax.errors import EpisodeError, UserError
 from fdjax.files import digest, file_digest
 
@@ -30,44 +39,74 @@ class Rows:
 
 
 class Dataset:
-    def __init__(self, root: str | Path, settings: DataSettings) -> None:
-        self.root = Path(root)
-        self.name = self.root.resolve().name
+    def __init__(self, location: str | Path | Source, settings: DataSettings, joints: bool = True) -> None:
+        """Without `joints` it opens whatever its columns are called, but its episodes have no `rows`."""
+        self.source = open_source(location)
+        self.root = self.source.path if isinstance(self.source, Folder) else Path(self.source.location)
+        self.reader = open_reader(self.source, settings)
+        self.name, self.info = self.reader.name, self.reader.info
         self.settings = settings
-        self.info, self._episodes = read_metadata(self.root)
-        features = self.info.features
-        self.cameras = [key for key, feature in features.items() if feature.dtype in ("video", "image")]
-        for setting in ("action_column", "state_column"):
-            if getattr(settings, setting) not in features:
-                raise UserError(
-                    f"{root} has no column {getattr(settings, setting)!r}. It has: {', '.join(features)}. "
-                    f"Name the right one with --data.{setting}."
-                )
-        self.action_names = features[settings.action_column].flat_names()
-        self.state_names = features[settings.state_column].flat_names()
+        self.cameras = [key for key, feature in self.info.features.items() if feature.is_camera]
+        self.action_columns = self._columns("action_column") if joints else ()
+        self.state_columns = self._columns("state_column") if joints else ()
+        self.action_names = element_names(self.action_columns, self.info.features)
+        self.state_names = element_names(self.state_columns, self.info.features)
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+    @cached_property
+    def location(self) -> str:
+        return self.source.location
 
     def episodes(self, selection: Episodes = None) -> list["Episode"]:
-        return [Episode(self, self._episodes[index]) for index in select_episodes(selection, self._episodes)]
+        return [self.episode(index) for index in select_episodes(selection, self.reader.ids)]
+
+    def episode(self, index: int) -> "Episode":
+        return Episode(self, self.reader.meta(index))
+
+    @property
+    def colour_cameras(self) -> list[str]:
+        return [key for key in self.cameras if not self.info.features[key].is_depth]
+
+    @cached_property
+    def wrists(self) -> list[str]:
+        """The cameras said to be on a wrist. If there is one, the name `wrist` stands for it."""
+        return named_wrist(self.colour_cameras)
+
+    def default_camera(self) -> str:
+        return self.wrists[0] if len(self.wrists) == 1 else default_camera(self.colour_cameras)
 
     def view_key(self, name: str) -> str:
         """This dataset's name for a camera, or for precomputed features."""
-        if self.settings.features:
-            if name in self.info.features or (self.root / "features" / name).is_dir():
-                return name
-            raise UserError(
-                f"{self.root} has neither a column {name!r} nor a folder features/{name}. "
-                f"Its columns: {', '.join(self.info.features)}."
-            )
-        key = find_camera(name, self.cameras)
+        if name in self.settings.features or (self.settings.features and not find_camera(name, self.cameras)):
+            self.check_vectors(name)
+            return name
+        key = self.wrists[0] if name == "wrist" and len(self.wrists) == 1 else find_camera(name, self.cameras)
         if key is None:
             raise UserError(
-                f"{self.root} has no camera {name!r}. It has: {list_cameras(self.cameras)}. "
+                f"{self} has no camera {name!r}. It has: {list_cameras(self.cameras)}. "
                 "Training and scoring need the same camera under the same name."
             )
         return key
 
+    def check_vectors(self, name: str) -> None:
+        if name not in self.info.features and name not in self._side_folders:
+            raise UserError(
+                f"{self} has neither a column {name!r} nor a folder features/{name}. "
+                f"Its columns: {', '.join(self.info.features)}."
+            )
 
-@dataclass(frozen=True)
+    @cached_property
+    def _side_folders(self) -> Sequence[str]:
+        return self.source.entries("features")[0]
+
+    def _columns(self, setting: str) -> tuple[str, ...]:
+        wanted = getattr(self.settings, setting)
+        return find_columns(wanted, self.info.features, self.reader.nested, f"data.{setting}", str(self))
+
+
+@dataclass(frozen=True, slots=True)
 class Episode:
     """Holds no data: each method reads what it returns."""
 
@@ -75,15 +114,39 @@ class Episode:
     meta: EpisodeMeta
 
     def __str__(self) -> str:
-        return f"episode {self.meta.index} of {self.dataset.root}"
+        return f"episode {self.meta.index} of {self.dataset}"
+
+    def check(self) -> None:
+        """Raises the fault of an episode that its metadata rules out."""
+        if self.meta.fault:
+            raise EpisodeError(self.meta.fault)
 
     def rows(self) -> Rows:
-        settings = self.dataset.settings
-        table = self._table(settings.action_column, settings.state_column)
+        commands, joints = self.dataset.action_columns, self.dataset.state_columns
+        table = self._table(*commands, *joints)
         return Rows(
-            frame_index=table["frame_index"].to_numpy().astype(np.int64),
-            actions=self._numbers(table, settings.action_column),
-            states=self._numbers(table, settings.state_column),
+            frame_index=table["frame_index"].to_numpy(),
+            actions=np.hstack([self._numbers(table, column) for column in commands]),
+            states=np.hstack([self._numbers(table, column) for column in joints]),
+        )
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        """As stored, in frame order."""
+        return self._table(name)[name]
+
+    def stamp(self, views: Sequence[str]) -> str:
+        """Changes whenever the rows or these views may have, and opens no file."""
+        dataset, meta = self.dataset, self.meta
+        parts: list[object] = []
+        for key in map(dataset.view_key, views):
+            place, feature = meta.videos.get(key), dataset.info.features.get(key)
+            file = place.file if place else None if feature else self._side_file(key)
+            parts.append([key, place, feature and feature.shape, file and dataset.source.stamp(file)])
+        columns = dataset.action_columns, dataset.state_columns
+        shapes = [dataset.info.features[column].shape for group in columns for column in group]
+        entry = meta.index, meta.length, meta.data_file, meta.fault
+        return digest(
+            dataset.location, entry, dataset.reader.stamp(meta), dataset.info.fps, columns, shapes, parts
         )
 
     def fingerprint(self, views: Sequence[str]) -> str:
@@ -99,8 +162,8 @@ class Episode:
     def content(self, view: str) -> str:
         """A digest of everything that a view's frames are read from."""
         key = self.dataset.view_key(view)
-        if key in self.meta.videos:
-            return self.meta.videos[key].content()
+        if video := self.video(key):
+            return video.content()
         if key in self.dataset.cameras:
             images = self._encoded_images(key)
             return digest(
@@ -113,79 +176,80 @@ class Episode:
             hashlib.sha256(np.ascontiguousarray(features).data).hexdigest(),
         )
 
+    def video(self, camera: str) -> VideoSpan | None:
+        """None for a view that is no video. A remote file is downloaded now."""
+        self.check()
+        if (place := self.meta.videos.get(self.dataset.view_key(camera))) is None:
+            return None
+        if place.fault:
+            raise EpisodeError(place.fault)
+        path = self.dataset.source.fetch(place.file)
+        return VideoSpan(path, place.start, place.stop, self.meta.length, self.dataset.info.fps)
+
     def images(self, camera: str, rows: Sequence[int]) -> Iterator[Image]:
+        if video := self.video(camera):
+            return video.read(rows)
         key = self.dataset.view_key(camera)
-        if key in self.meta.videos:
-            return self.meta.videos[key].read(rows)
-        encoded = self._encoded_images(key)
-        return (decode_image(encoded[row]) for row in rows)
+        return self._decoded(key, self._encoded_images(key), rows)
 
     def features(self, name: str, rows: Sequence[int]) -> Iterator[Float[np.ndarray, "rows columns feature"]]:
         maps = self._feature_maps(self.dataset.view_key(name))
         return (np.asarray(maps[row], np.float32) for row in rows)
 
+    def vectors(self, name: str) -> Float[np.ndarray, "row feature"]:
+        """A column or a side file, flattened within each row."""
+        return np.asarray(self._stored_features(name), np.float32).reshape(self.meta.length, -1)
+
     def _table(self, *columns: str) -> pa.Table:
-        """Its rows in frame order, chosen by their own `episode_index`: row ranges are often wrong."""
-        path = self.meta.data_file
-        if not path.is_file():
-            raise EpisodeError(f"{path} is missing")
-        try:
-            present = pq.read_schema(path).names
-            if missing := [name for name in ("episode_index", *columns) if name not in present]:
-                raise EpisodeError(f"{path} has no column {missing[0]!r}; it has {', '.join(present)}")
-            wanted = list(dict.fromkeys(name for name in (*columns, "frame_index") if name in present))
-            table = pq.read_table(path, columns=wanted, filters=pc.field("episode_index") == self.meta.index)
-        except pa.ArrowException as error:
-            raise EpisodeError(f"{path} cannot be read as parquet ({str(error).splitlines()[0]})") from None
-        if len(table) != self.meta.length or not len(table):
-            raise EpisodeError(f"{path} has {len(table)} of its rows, but meta/ says {self.meta.length}")
-        if "frame_index" not in present:
-            return table.append_column("frame_index", pa.array(range(len(table))))
-        table = table.sort_by("frame_index")
-        if (np.diff(table["frame_index"].to_numpy()) != 1).any():
-            raise EpisodeError(
-                f"its frame_index in {path} skips or repeats, so rows and frames cannot be paired"
-            )
-        return table
+        self.check()
+        return self.dataset.reader.table(self.meta, columns)
 
     def _numbers(self, table: pa.Table, column: str) -> Float[np.ndarray, "row value"]:
-        values = table[column].combine_chunks()
-        values = values.storage if isinstance(values, pa.ExtensionArray) else values
-        ragged = False
-        while pa.types.is_nested(values.type) and not pa.types.is_struct(values.type):
-            ragged |= values.null_count > 0 or len(pc.unique(pc.list_value_length(values))) > 1
-            values = values.flatten()
         width = math.prod(self.dataset.info.features[column].shape)
-        if ragged or len(values) != len(table) * width or not pa.types.is_primitive(values.type):
-            raise EpisodeError(
-                f"{column} in {self.meta.data_file} does not hold {width} numbers in every row"
-            )
-        numbers = values.to_numpy(zero_copy_only=False).astype(np.float32).reshape(len(table), width)
-        if not np.isfinite(numbers).all():
-            row = int(np.argmin(np.isfinite(numbers).all(axis=1)))
-            raise EpisodeError(f"{column} is not finite at row {row}")
-        return numbers
+        return finite_numbers(table[column], width, f"{column} in {self.meta.data_file}")
 
     def _encoded_images(self, key: str) -> list[bytes | Path]:
         images: list[bytes | Path] = []
-        for row, cell in enumerate(self._table(key)[key].to_pylist()):
-            fields = cell if isinstance(cell, dict) else {"bytes": cell}
-            file = self.dataset.root / (fields.get("path") or "")
-            if not fields.get("bytes") and not file.is_file():
-                raise EpisodeError(f"{key} has no image at row {row}")
-            images.append(fields.get("bytes") or file)
+        for row, cell in enumerate(self.column(key).to_pylist()):
+            encoded, name = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, cell)
+            if encoded and isinstance(encoded, bytes):
+                images.append(encoded)
+            elif name and isinstance(name, str) and (file := self.dataset.source.fetch(name)).is_file():
+                images.append(file)
+            else:
+                raise EpisodeError(f"{key} in {self.meta.data_file} has no PNG or JPEG image at row {row}")
         return images
 
-    def _feature_maps(self, key: str) -> Float[np.ndarray, "row rows columns feature"]:
-        if key in self.dataset.info.features:
-            maps = self._numbers(self._table(key), key).reshape(-1, *self.dataset.info.features[key].shape)
-        else:
-            path = self.dataset.root / "features" / key / f"episode_{self.meta.index:06d}.npy"
+    def _decoded(self, key: str, encoded: Sequence[bytes | Path], rows: Sequence[int]) -> Iterator[Image]:
+        for row in rows:
             try:
-                maps = np.load(path, mmap_mode="r")
-            except (OSError, ValueError, EOFError):
-                raise EpisodeError(f"{path} is missing or is not a NumPy array") from None
-        if maps.ndim not in (2, 3, 4) or len(maps) != self.meta.length:
+                yield decode_image(encoded[row])
+            except EpisodeError as error:
+                raise EpisodeError(f"at row {row} of {key} in {self.meta.data_file}, {error}") from None
+
+    def _side_file(self, key: str) -> str:
+        return f"features/{key}/episode_{self.meta.index:06d}.npy"
+
+    def _stored_features(self, key: str) -> Shaped[np.ndarray, "row *shape"]:
+        self.check()
+        if key in self.dataset.info.features:
+            return self._numbers(self._table(key), key).reshape(-1, *self.dataset.info.features[key].shape)
+        path = self.dataset.source.fetch(self._side_file(key))
+        try:
+            stored = np.load(path, mmap_mode="r")
+        except (OSError, ValueError, EOFError):
+            stored = None
+        if not isinstance(stored, np.ndarray) or stored.dtype.kind not in "fiub":
+            raise EpisodeError(f"{path} is missing or is not a NumPy array of numbers")
+        if stored.shape[:1] != (self.meta.length,) or not stored.size:
+            raise EpisodeError(
+                f"{path} has shape {stored.shape}, but the episode has {self.meta.length} rows"
+            )
+        return stored
+
+    def _feature_maps(self, key: str) -> Float[np.ndarray, "row rows columns feature"]:
+        maps = self._stored_features(key)
+        if maps.ndim not in (2, 3, 4):
             raise EpisodeError(
                 f"{key} has shape {maps.shape}, not a vector, tokens or a map for each of its rows"
             )

@@ -1,21 +1,23 @@
-"""Which episodes succeeded: from a CSV as a spreadsheet saves it, or from the dataset's episodes table."""
+"""Which episodes succeeded: from a CSV as a spreadsheet saves it, or from the dataset's own columns."""
 
-import csv
-import io
-import re
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
-from fdjax.data.episodes import Episode
-from fdjax.errors import UserError
-from fdjax.files import read_text
+from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.spreadsheets import integer, is_blank, outcome, read_sheet
+from fdjax.errors import EpisodeError, UserError
 
-_SUCCESS = {"1", "true", "t", "yes", "y", "success", "successful", "succeeded", "pass", "passed"}
-_FAILURE = {"0", "false", "f", "no", "n", "failure", "fail", "failed"}
-_BLANK = {"", "-", "na", "n/a", "nan", "none", "null"}
-_COLUMNS = ("episode_index", "success", "onset_frame", "category", "mode")
-_MAX_FILE_BYTES = 50_000_000
+_log = logging.getLogger(__name__)
+
+_EPISODE_COLUMNS = ("success", "success_class", "is_episode_successful")
+_FRAME_COLUMNS = ("is_episode_successful", "next.success")
+_DETAILS = ("onset_frame", "category", "mode")
+
+_ever_succeeds: WeakKeyDictionary[Dataset, bool] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -30,87 +32,114 @@ def read_labels(episodes: Sequence[Episode], file: str | Path | None) -> dict[in
     """A label for each of `episodes`, by id; None if there is no file and the dataset has no labels."""
     dataset = episodes[0].dataset
     if file is not None:
-        labels = _read_csv(Path(file), {episode.meta.index: episode for episode in dataset.episodes()})
+        labels = _read_csv(Path(file), dataset)
     else:
         labels = {episode.meta.index: label for episode in episodes if (label := own_label(episode))}
         if not labels:
             return None
+        for episode in episodes:
+            if episode.meta.index not in labels and (fault := _fault(episode)):
+                _log.warning("The label of %s cannot be read, so it is no success: %s.", episode, fault)
+                labels[episode.meta.index] = Label(False)
     if missing := [episode.meta.index for episode in episodes if episode.meta.index not in labels]:
         raise UserError(
-            f"{file or dataset.root} has no label for {len(missing)} of the episodes, such as "
+            f"{file or dataset} has no label for {len(missing)} of the episodes, such as "
             f"{missing[:10]}. Label them, or leave them out with --episodes."
         )
     return {episode.meta.index: labels[episode.meta.index] for episode in episodes}
 
 
 def own_label(episode: Episode) -> Label | None:
-    """From the dataset's episodes table."""
-    if episode.meta.labels.get("success") is None:
+    """From its entry in the episode list, or else from its rows. None also if those are unreadable."""
+    column, cells = label_column(episode), episode.meta.fields
+    if column is None:
         return None
-    return _label(episode.meta.labels, episode, f"The episodes table, {episode}")
+    if cells.get(column) is None:
+        try:
+            cells = {**cells, "success": _frame_outcome(episode, column)}
+        except EpisodeError as error:
+            if _fault(episode):
+                return None
+            raise UserError(f"The label of {episode} cannot be read: {error}. Repair it.") from None
+        if column == "next.success" and not cells["success"] and not _next_success_is_used(episode.dataset):
+            return None
+    return _label(cells, episode, f"The episodes table, {episode}")
 
 
-def _read_csv(path: Path, known: Mapping[int, Episode]) -> dict[int, Label]:
-    if path.is_file() and path.stat().st_size > _MAX_FILE_BYTES:
-        raise UserError(f"{path} is over 50 MB, the limit for a labels file. Check the path.")
+def label_column(episode: Episode) -> str | None:
+    """Where its label is kept. `next.done` is none: it is also true on a time-out."""
+    listed = [name for name in _EPISODE_COLUMNS if episode.meta.fields.get(name) is not None]
+    per_frame = [name for name in _FRAME_COLUMNS if name in episode.dataset.info.features]
+    return next(iter(listed + per_frame), None)
+
+
+def _frame_outcome(episode: Episode, column: str) -> bool:
+    """`next.success` marks the moment of success. The other column's last word counts."""
+    texts = [_text(cell) for cell in episode.column(column).to_pylist()]
+    rows = {text: row for row, text in enumerate(texts)}
+    found = {text: outcome(text, column, f"Row {row} of {episode}") for text, row in rows.items()}
+    return any(found.values()) if column == "next.success" else found[texts[-1]]
+
+
+def _next_success_is_used(dataset: Dataset) -> bool:
+    """Converters add the column to demonstrations and leave it false."""
+    if dataset not in _ever_succeeds:
+        _ever_succeeds[dataset] = False
+        for index in dataset.reader.ids:
+            with suppress(EpisodeError):
+                if _frame_outcome(dataset.episode(index), "next.success"):
+                    _ever_succeeds[dataset] = True
+                    break
+        else:
+            _log.warning("next.success is never true in %s, so it is not taken for a label.", dataset)
+    return _ever_succeeds[dataset]
+
+
+def _fault(episode: Episode) -> str:
+    try:
+        episode.column("frame_index")
+    except EpisodeError as error:
+        return str(error)
+    return ""
+
+
+def _read_csv(path: Path, dataset: Dataset) -> dict[int, Label]:
+    sheet = read_sheet(path, ("episode_index", "success"), ("success_class", *_DETAILS))
     labels: dict[int, Label] = {}
-    for line, cells in _records(path):
-        where = f"{path}, line {line}"
-        index = _integer(cells.get("episode_index", ""), "episode_index", where)
-        if index not in known:
+    for line, row in sheet.rows:
+        where, cells = f"{path}, line {line}", dict(zip(sheet.names, row, strict=True))
+        index = integer(cells["episode_index"], "episode_index", where)
+        if index not in dataset.reader.ids:
             raise UserError(f"{where}: the dataset has no episode {index}. Check that the labels are for it.")
         if index in labels:
             raise UserError(f"{where}: episode {index} is labelled twice. Keep one row.")
-        labels[index] = _label(cells, known[index], where)
+        labels[index] = _label(cells, dataset.episode(index), where)
     return labels
 
 
-def _records(path: Path) -> list[tuple[int, dict[str, str]]]:
-    """The filled rows under the header, with their line numbers. The header shows the delimiter."""
-    text = read_text(path)
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
-        try:
-            names = ([re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in row] for row in reader)
-            header = next((row for row in names if {"episode_index", "success"} <= set(row)), None)
-            rows = [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
-        except csv.Error as error:
-            raise UserError(f"{path}, line {reader.line_num}: {error}. Save it again as CSV.") from None
-        if header is None:
-            continue
-        if twice := [name for name in _COLUMNS if header.count(name) > 1]:
-            raise UserError(f"{path} has two columns named {twice[0]}. Keep one.")
-        for line, row in rows:
-            if any(cell.strip() for cell in row[len(header) :]):
-                raise UserError(
-                    f"{path}, line {line} has more cells than the header. Quote text with {delimiter!r}."
-                )
-        return [(line, dict(zip(header, row, strict=False))) for line, row in rows]
-    raise UserError(f"{path} has no header row with episode_index and success. Add one.")
-
-
 def _label(cells: Mapping[str, object], episode: Episode, where: str) -> Label:
-    text = {name: "" if cells.get(name) is None else str(cells[name]).strip() for name in _COLUMNS}
-    outcome = re.sub(r"[.,]0+$", "", text["success"].lower())
-    if outcome not in _SUCCESS | _FAILURE:
-        raise UserError(f"{where}: success is {text['success']!r}. Write 1 or 0, true or false, yes or no.")
+    text = {name: _text(cells.get(name)) for name in (*_EPISODE_COLUMNS, *_DETAILS)}
+    column = next(name for name in _EPISODE_COLUMNS if cells.get(name) is not None)
+    success, grade = outcome(text[column], column, where), text["success_class"].lower()
+    if grade == ("failure" if success else "successful"):
+        raise UserError(
+            f"{where}: {column} is {text[column]!r}, but success_class is {grade!r}. Correct one."
+        )
     onset = None
-    if text["onset_frame"].lower() not in _BLANK | {"-1", "-1.0"}:
-        onset = _integer(text["onset_frame"], "onset_frame", where)
-        if outcome in _SUCCESS:
+    if not is_blank(text["onset_frame"]) and text["onset_frame"] not in ("-1", "-1.0"):
+        onset = integer(text["onset_frame"], "onset_frame", where)
+        if success:
             raise UserError(
                 f"{where}: a success has onset_frame {onset}. Clear it, or mark the episode as failed."
             )
-        if onset >= episode.meta.length:
+        if onset >= episode.meta.length and not episode.meta.fault:
             raise UserError(
                 f"{where}: onset_frame {onset} is past the episode's {episode.meta.length} frames."
             )
-    return Label(outcome in _SUCCESS, onset, text["category"], text["mode"])
+    mode = text["mode"] or (grade if grade == "suboptimal" and not success else "")
+    return Label(success, onset, text["category"], mode)
 
 
-def _integer(text: str, column: str, where: str) -> int:
-    # 7.0 and 7,00 are 7, but 7.000 may be seven thousand.
-    match = re.fullmatch(r"\+?([0-9]{1,18})(?:[.,]0{1,2})?", text.strip())
-    if not match:
-        raise UserError(f"{where}: {column} is {text!r}. Write a whole number, without separators.")
-    return int(match[1])
+def _text(cell: object) -> str:
+    cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
+    return "" if cell is None else str(cell).strip()

@@ -10,6 +10,7 @@ Episodes = str | Iterable[int] | None
 """Episode ids, or text such as `3,7,20:30`; None for all."""
 
 _WRIST = re.compile(r"wrist|hand_?eye|gripper|in_hand", re.IGNORECASE)
+_HAND = re.compile(r"(?<![a-z])hand(?![a-z])", re.IGNORECASE)
 
 
 def select_episodes(selection: Episodes, present: Collection[int]) -> list[int]:
@@ -17,7 +18,6 @@ def select_episodes(selection: Episodes, present: Collection[int]) -> list[int]:
     if selection is None:
         return sorted(present)
     text = selection if isinstance(selection, str) else ",".join(map(str, selection))
-    span = f"The dataset has {len(present)} episodes, with ids from {min(present)} to {max(present)}."
     chosen: set[int] = set()
     for part in text.strip().strip("[]").rstrip(", ").split(","):
         match = re.fullmatch(r"\s*(?:([0-9]{1,18})|([0-9]{0,18})\s*:\s*([0-9]{0,18}))\s*", part)
@@ -32,7 +32,8 @@ def select_episodes(selection: Episodes, present: Collection[int]) -> list[int]:
             }
         if not found:
             raise UserError(
-                f"--episodes {part.strip()} matches no episode (a range excludes its end). {span}"
+                f"--episodes {part.strip()} matches no episode (a range excludes its end). The dataset has "
+                f"{len(present)} episodes, with ids from {min(present)} to {max(present)}."
             )
         chosen |= found
     return sorted(chosen)
@@ -45,11 +46,16 @@ def find_camera(name: str, cameras: Sequence[str]) -> str | None:
     return next((key for key in cameras if short_name(key) == short_name(name)), None)
 
 
+def named_wrist(cameras: Sequence[str]) -> list[str]:
+    """The colour cameras whose names suggest the wrist."""
+    colour = [key for key in cameras if "depth" not in key.lower()]
+    return list(filter(_WRIST.search, colour)) or list(filter(_HAND.search, colour))
+
+
 def default_camera(cameras: Sequence[str]) -> str:
     """The one wrist camera, or the only camera."""
     colour = [key for key in cameras if "depth" not in key.lower()]
-    wrist = [key for key in colour if _WRIST.search(key)]
-    for candidates in (wrist, colour):
+    for candidates in (named_wrist(cameras), colour):
         if len(candidates) == 1:
             return candidates[0]
     raise UserError(
