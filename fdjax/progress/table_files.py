@@ -1,0 +1,116 @@
+"""Tables in CSV or parquet files, whichever the name says."""
+
+import csv
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fdjax.data.spreadsheets import read_sheet
+from fdjax.errors import UserError
+from fdjax.files import atomic
+
+_MAX_MB = 500
+_FORMULA = re.compile(r"(?![+-][0-9.,]+(?:[eE][+-]?[0-9]+)?\s*$)\s*[=+@-].", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class TableFile:
+    path: Path
+    columns: pa.Table
+    """From a CSV, all text."""
+    names: Sequence[str]
+    """The columns' names in plain spelling."""
+    lines: Sequence[int] = ()
+    """Of a CSV's rows."""
+
+    def cells(self, name: str) -> list[str]:
+        return [_text(value) for value in self.columns.column(self.names.index(name)).to_pylist()]
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}" if self.lines else f"{self.path}, row {row}"
+
+    def write_with(self, path: Path, added: str, values: np.ndarray) -> None:
+        """The column `added` comes last, in place of any of that name."""
+        kept = [place for place, name in enumerate(self.names) if name != added]
+        columns = [self.columns.column(place) for place in kept]
+        if self.lines and _is_parquet(path):
+            columns = [_typed(column) for column in columns]
+        header = [self.columns.column_names[place] for place in kept]
+        write_table(path, pa.table([*columns, values], [*header, added]))
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> TableFile:
+    table = _read_parquet(path, required) if _is_parquet(path) else _read_csv(path, required, optional)
+    if not len(table.columns):
+        raise UserError(f"{path} has no rows. Check the path.")
+    return table
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    """In a CSV, text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    with atomic(path) as partial:
+        if _is_parquet(path):
+            pq.write_table(table, partial)
+            return
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(map(_inert, table.column_names))
+            for batch in table.to_batches(10_000):
+                writer.writerows(zip(*(map(_inert, column.to_pylist()) for column in batch), strict=True))
+
+
+def check_replaceable(path: Path, columns: Sequence[str] | None) -> None:
+    """A file that exists is replaced only if it is an earlier result, known by its `columns`."""
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise UserError(f"Cannot tell the format of {path}. End the name in .csv or .parquet.")
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    if columns is not None:
+        with suppress(UserError):
+            read_table(path, columns)
+            return
+    raise UserError(f"{path} exists, and would be lost. Move it, or give --out another name.")
+
+
+def _read_csv(path: Path, required: Sequence[str], optional: Sequence[str]) -> TableFile:
+    header, names, rows = read_sheet(path, required, optional, _MAX_MB)
+    kept = [place for place, name in enumerate(names) if name or any(cells[place] for _, cells in rows)]
+    columns = [pa.array([cells[place] for _, cells in rows], pa.string()) for place in kept]
+    table = pa.table(columns, [header[place] for place in kept])
+    return TableFile(path, table, [names[place] for place in kept], [line for line, _ in rows])
+
+
+def _read_parquet(path: Path, required: Sequence[str]) -> TableFile:
+    try:
+        table = pq.read_table(path)
+    except (pa.ArrowException, OSError):
+        raise UserError(f"{path} is missing, or is not a whole parquet file. Check the path.") from None
+    if missing := [name for name in required if name not in table.column_names]:
+        raise UserError(f"{path} has no column {missing[0]}; it has {', '.join(table.column_names)}. Add it.")
+    return TableFile(path, table, table.column_names)
+
+
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
+
+
+def _typed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As numbers or truth values, if all of a CSV's column is."""
+    for kind in (pa.int64(), pa.float64(), pa.bool_()):
+        with suppress(pa.ArrowInvalid):
+            return texts.cast(kind)
+    return texts
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+def _inert(value: object) -> str:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else _text(value)
