@@ -1,0 +1,1 @@
+"""The `fdjax progress` commands that read datasets and runs."""
