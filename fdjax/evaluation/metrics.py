@@ -87,6 +87,16 @@ def equal_length_auroc(cases: Sequence[Case]) -> Estimate | None:
     return _auroc_estimate(cases, lambda case: np.arange(len(case.curve.scores)) < shortest[case.curve.task])
 
 
+def widened_auroc(estimate: Estimate, failures: int, successes: int) -> Estimate:
+    """A bootstrap's interval widened to a score interval, which leaves doubt about an AUROC of 1."""
+    value = estimate["value"]
+    return Estimate(
+        value=value,
+        low=min(estimate["low"], _lowest_auroc(value, failures, successes)),
+        high=max(estimate["high"], 1 - _lowest_auroc(1 - value, failures, successes)),
+    )
+
+
 def timer(cases: Sequence[Case]) -> list[Case]:
     """The baseline that looks at nothing: its score is the time that the episode has been running."""
     return [replace(case, curve=elapsed(case.curve)) for case in cases]
@@ -204,7 +214,6 @@ def _medians(delays: Float[np.ndarray, "threshold episode"]) -> Float[np.ndarray
 def _auroc_estimate(
     cases: Sequence[Case], steps: Callable[[Case], Bool[np.ndarray, "step"]]
 ) -> Estimate | None:
-    """The bootstrap's interval is widened to a score interval, which leaves doubt about an AUROC of 1."""
     seen = (case.curve.scores[steps(case)] for case in cases)
     peaks = np.array([np.where(np.isfinite(scores), scores, np.inf).max(initial=-np.inf) for scores in seen])
     failed = np.array([not case.label.success for case in cases], bool)
@@ -215,12 +224,7 @@ def _auroc_estimate(
     value = float(_aurocs(*sides))
     resampled = _aurocs(*(random.choice(side, (_RESAMPLES // 2, len(side))) for side in sides))
     low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
-    counts = (len(sides[0]), len(sides[1]))
-    return Estimate(
-        value=value,
-        low=min(low, _lowest_auroc(value, *counts)),
-        high=max(high, 1 - _lowest_auroc(1 - value, *counts)),
-    )
+    return widened_auroc(Estimate(value=value, low=low, high=high), len(sides[0]), len(sides[1]))
 
 
 def _aurocs(
