@@ -20,13 +20,15 @@ from fdjax.errors import UserError
 from fdjax.files import PARTIAL_SUFFIX, WRITER, partial_writer, room_for
 
 DOWNLOADS, MIRRORS, LOCKS = "downloads", "mirrors", "locks"
+MARK = ".fdjax"
+"""In each folder of entries. Pruning leaves other folders alone."""
 
 _USER = re.compile(r"user-([0-9a-f]{32})-([0-9]+)")
 _entered: set[Path] = set()
 _used: set[str] = set()
 _entering = threading.Lock()
-until_exit = ExitStack()
-atexit.register(until_exit.close)
+_until_exit = ExitStack()
+atexit.register(_until_exit.close)
 
 
 def cache_bucket() -> str | None:
@@ -52,7 +54,7 @@ def enter_cache() -> Path:
             # A cache that is read-only or full can still be read.
             with suppress(OSError):
                 with housekeeping(root):
-                    until_exit.enter_context(held(root / LOCKS / f"user-{WRITER}-{int(time.time())}"))
+                    _until_exit.enter_context(held(root / LOCKS / f"user-{WRITER}-{int(time.time())}"))
                 users(root)
     return root
 

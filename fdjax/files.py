@@ -28,7 +28,7 @@ class StorageError(UserError):
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Give a temporary path that replaces `path` only if the block finishes."""
-    partial = path.with_name(f".{path.name}.{WRITER}-{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    partial = partial_path(path)
     with room_for(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -52,6 +52,10 @@ def room_for(path: Path) -> Iterator[None]:
             f"There is no room to write {path}: {error.strerror}. Free some space (`fdjax cache` prunes the "
             "cache, and FDJAX_CACHE moves it), then run the same command again. Finished work is kept."
         ) from None
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{WRITER}-{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
 
 
 def partial_writer(name: str) -> str | None:

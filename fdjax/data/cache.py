@@ -8,23 +8,18 @@ import json
 import math
 import mmap
 import os
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from fdjax.cache_folder import LOCKS, cache_bucket, cache_root, enter_cache, held, until_exit, use
-from fdjax.files import WRITER, StorageError, atomic
-from fdjax.remote.bucket import BucketFolder, in_parallel
-
-MARK = ".fdjax"
-"""In each folder of entries. Pruning leaves other folders alone."""
-
-_RELIST_SECONDS = 10.0
+from fdjax.cache_folder import LOCKS, MARK, cache_bucket, cache_root, enter_cache, held, use
+from fdjax.files import StorageError, atomic
+from fdjax.remote.bucket import in_parallel
+from fdjax.remote.shared_cache import SharedEntries
 
 
 class FileCache:
@@ -32,11 +27,11 @@ class FileCache:
 
     def __init__(self, folder: Path, suffix: str) -> None:
         self.folder, self._suffix = folder, suffix
-        self._shared: _Shared | None = None
+        self._shared: SharedEntries | None = None
         if folder.parent == cache_root():
             enter_cache()
             if location := cache_bucket():
-                self._shared = _Shared(_entered_bucket(location), folder.name)
+                self._shared = SharedEntries(location, folder.name)
 
     def __contains__(self, key: str) -> bool:
         """Downloads nothing. A damaged entry counts as absent, and is computed again."""
@@ -171,46 +166,3 @@ def _parsed(header: bytes) -> tuple[tuple[int, ...], np.dtype, int]:
     np.lib.format.read_magic(file)
     shape, _, dtype = np.lib.format.read_array_header_1_0(file)
     return shape, dtype, len(header)
-
-
-@cache
-def _entered_bucket(location: str) -> BucketFolder:
-    """With this process known as a user of it, so that pruning leaves it alone."""
-    bucket = BucketFolder.at(location)
-    until_exit.enter_context(bucket.held(f"{LOCKS}/user-{WRITER}"))
-    return bucket
-
-
-class _Shared:
-    """The bucket's side of a folder of entries, which are named by their local paths."""
-
-    def __init__(self, bucket: BucketFolder, kind: str) -> None:
-        self.bucket, self._kind = bucket, kind
-        self._names: set[str] = set()
-        self._relist_at = -math.inf
-
-    def has(self, path: Path) -> bool:
-        """From a listing, which a miss renews now and then: asking for each entry would take hours."""
-        if self._name(path) not in self._names and (began := time.monotonic()) > self._relist_at:
-            self._names |= self.bucket.files(f"{self._kind}/").keys()
-            self._relist_at = began + max(_RELIST_SECONDS, 10 * (time.monotonic() - began))
-        return self._name(path) in self._names
-
-    def look_up(self, path: Path) -> None:
-        """Bring `has` up to date for one entry."""
-        if self.bucket.find(self._name(path)):
-            self._names.add(self._name(path))
-
-    def download(self, path: Path) -> None:
-        self.bucket.download(self._name(path), path)
-        (path.parents[1] / MARK).touch()
-
-    def upload(self, path: Path) -> None:
-        if (mark := f"{self._kind}/{MARK}") not in self._names:
-            self.bucket.create(mark)
-            self._names.add(mark)
-        self.bucket.upload(self._name(path), path)
-        self._names.add(self._name(path))
-
-    def _name(self, path: Path) -> str:
-        return "/".join(path.parts[-3:])
