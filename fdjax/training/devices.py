@@ -1,5 +1,6 @@
 """One data axis over all devices, and the defaults that depend on what those devices are."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,9 +14,12 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from fdjax.config.compute import Precision
 from fdjax.config.settings import Preset
 from fdjax.data.cache import cache_root
+from fdjax.errors import UserError
 
 AXIS = "data"
 WHOLE, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
+STACKED = PartitionSpec(None, AXIS)
+"""Several batches, each of them split."""
 
 _deterministic = ContextVar("deterministic", default=False)
 
@@ -28,9 +32,18 @@ def default_precision() -> Precision:
     return "float32" if jax.default_backend() == "cpu" else "bfloat16"
 
 
+def default_steps_per_dispatch() -> int:
+    return 1 if jax.default_backend() == "cpu" else 8
+
+
 @cache
 def data_mesh() -> Mesh:
     """Over the devices of all hosts, in the hosts' order, so that each holds one stretch of a batch."""
+    counts = Counter(device.process_index for device in jax.devices()).values()
+    if min(counts) != max(counts):
+        raise UserError(
+            f"Some hosts have {min(counts)} devices and some {max(counts)}. Give all the same number."
+        )
     return _mesh(sorted(jax.devices(), key=lambda device: device.process_index))
 
 

@@ -1,32 +1,35 @@
 """The one training loop."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax import nnx
 from jax.sharding import AbstractMesh, Mesh
-from jaxtyping import Array, Float, PRNGKeyArray
-from tensorboardX import SummaryWriter
+from jaxtyping import Float
 
 from fdjax.config.training import ClusterSettings, TrainSettings
 from fdjax.errors import UserError
 from fdjax.progress_bar import track
+from fdjax.training import hosts, preemption
 from fdjax.training.checkpoints import Checkpoints
-from fdjax.training.devices import SPLIT, WHOLE, data_mesh, over_devices, place
-from fdjax.training.step import Trainer, Weights
+from fdjax.training.devices import SPLIT, data_mesh, default_steps_per_dispatch, place
+from fdjax.training.feed import Load, ahead, dispatch_sizes, loads
+from fdjax.training.flops import flops_of
+from fdjax.training.kernels import Kernels, Loss, Module
+from fdjax.training.sharding import Weights, collected
+from fdjax.training.step import TrainState
+from fdjax.training.tracking import Pace, Record, tracker
 
-Module = TypeVar("Module", bound=nnx.Module)
 BatchRange = Callable[[int, int], Iterator[Any]]
-"""The batches from one step up to another."""
+"""The batches from one step up to another. Among several hosts, this one's stretch of each."""
 
 _LOG_EVERY = 25
 _HELD_OUT_BATCHES = 8
+_SHOWN = {"train": "loss", "held_out": "held out"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,13 @@ class Stage:
     checkpoints: Path
     logs: Path
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
+    keep_best: bool = False
+    """Whether to end on the checkpoint with the lowest held-out loss, and not on the last."""
+
+
+class _Best(NamedTuple):
+    loss: Float[np.ndarray, ""]
+    weights: Weights
 
 
 def check_batch(settings: TrainSettings, section: str, mesh: Mesh | AbstractMesh) -> None:
@@ -50,63 +60,98 @@ def check_batch(settings: TrainSettings, section: str, mesh: Mesh | AbstractMesh
         )
 
 
-def fit(
-    module: Module,
-    loss: Callable[[Module, Any, PRNGKeyArray], Float[Array, ""]],
-    stage: Stage,
-    mesh: Mesh | None = None,
-) -> float:
-    """Train the module's parameters in place, from the stage's last checkpoint. Returns the held-out loss."""
+def fit(module: Module, loss: Loss[Module], stage: Stage, mesh: Mesh | None = None) -> float:
+    """Train the module's parameters in place, from the stage's last checkpoint. Returns the held-out loss.
+
+    All hosts call it, and each ends with the whole weights.
+    """
     mesh = mesh or data_mesh()
-    graph, parameters, *fixed = nnx.split(module, nnx.Param, ...)
-    weights, tree = jax.tree.flatten(parameters)
+    kernels = Kernels(module, loss, stage.settings, stage.cluster, stage.seed, mesh)
+    with preemption.guard():
+        with closing(Checkpoints(stage.checkpoints)) as checkpoints:
+            training = _Training(kernels, stage, mesh, checkpoints)
+            with tracker(stage.logs, checkpoints.step, stage.cluster, stage.settings.model_dump()) as record:
+                training.run(record)
+        hosts.barrier(f"the last checkpoint of the {stage.name}")
+        if checkpoints.step < stage.settings.steps:
+            raise preemption.Preempted(f"Step {checkpoints.step} of the {stage.name} is saved")
+    result = training.result()
+    kernels.update_module(result.weights)
+    return float(result.loss)
 
-    def objective(weights: Weights, batch: Any, keys: PRNGKeyArray) -> Float[Array, ""]:
-        return loss(nnx.merge(graph, jax.tree.unflatten(tree, weights), *fixed, copy=True), batch, keys)
 
-    trainer = Trainer(objective, stage.settings, stage.seed)
-    step = over_devices(trainer.step, mesh, WHOLE, training=True)
-    evaluate = over_devices(trainer.evaluate, mesh, WHOLE)
-    held_out = [place(batch, SPLIT, mesh) for batch in stage.held_out(0, _HELD_OUT_BATCHES)]
+class _Training:
+    def __init__(self, kernels: Kernels, stage: Stage, mesh: Mesh, checkpoints: Checkpoints) -> None:
+        self._kernels, self._stage, self._mesh, self._checkpoints = kernels, stage, mesh, checkpoints
+        self._stopping = preemption.vote(mesh)
+        best = _Best(np.array(np.inf), kernels.start.weights) if stage.keep_best else None
+        start, self._best = checkpoints.resume((kernels.start, best))
+        self._state: TrainState = kernels.sharding.spread(start, mesh)
+        self._held_out = [place(batch, SPLIT, mesh) for batch in stage.held_out(0, _HELD_OUT_BATCHES)]
+        self._losses: dict[str, float] = {}
 
-    def held_out_loss(weights: Weights) -> float:
-        return float(np.mean(jax.device_get([evaluate(weights, batch) for batch in held_out])))
+    def run(self, record: Record) -> None:
+        """To the last step, or to the first at which a host was asked to stop. Either is saved."""
+        steps, left = self._steps(record), self._stage.settings.steps - self._checkpoints.step
+        for _ in (
+            track(steps, f"Training the {self._stage.name}", left, self._status) if hosts.leading() else steps
+        ):
+            pass
 
-    steps = stage.settings.steps
-    shown: dict[str, float] = {}
-    with closing(Checkpoints(stage.checkpoints)) as checkpoints, SummaryWriter(str(stage.logs)) as log:
-        first = checkpoints.step
-        state = checkpoints.resume(place(trainer.start(weights), WHOLE, mesh))
-        batches = track(
-            stage.batches(first, steps),
-            f"Training the {stage.name}",
-            steps - first,
-            lambda: ", ".join(f"{name} {value:.4g}" for name, value in shown.items()),
-        )
-        logged, clock = first, time.monotonic()
-        for done, batch in enumerate(batches, start=first + 1):
-            with jax.transfer_guard_device_to_host("disallow"):
-                state = step(state, place(batch, SPLIT, mesh))
-            saving = done % stage.settings.checkpoint_every == 0 or done == steps
-            if done % _LOG_EVERY and not saving:
-                continue
-            shown["loss"], diverged = jax.device_get((state.loss, state.diverged))
-            log.add_scalar("loss/train", shown["loss"], done)
-            log.add_scalar(
-                "examples_per_second",
-                (done - logged) * stage.settings.batch / (time.monotonic() - clock),
-                done,
-            )
-            if saving:
-                shown["held out"] = held_out_loss(state.weights)
-                log.add_scalar("loss/held_out", shown["held out"], done)
-            if diverged or not trainer.healthy(shown.get("held out", 0.0)):
-                raise _divergence(stage, done, checkpoints.step)
-            if saving:
-                checkpoints.save(done, state)
-            logged, clock = done, time.monotonic()
-    nnx.update(module, jax.tree.unflatten(tree, state.weights))
-    return shown["held out"] if shown else held_out_loss(state.weights)
+    def result(self) -> _Best:
+        if self._best:
+            return self._best
+        loss = self._losses["held_out"] if self._losses else self._held_out_loss()
+        return _Best(np.array(loss), collected(self._state.weights))
+
+    def _steps(self, record: Record) -> Iterator[int]:
+        """Yields each step's number once it is done."""
+        settings, done = self._stage.settings, self._checkpoints.step
+        compiled = None
+        for load, waited in ahead(self._loads(done)):
+            if compiled is None:
+                traced = self._kernels.steps.trace(self._state, *load.arguments)
+                compiled = traced.lower().compile()
+                hosts.barrier("the first step")
+                pace, waited = Pace(settings.batch, flops_of(traced.jaxpr.jaxpr)), 0.0
+            with jax.transfer_guard("disallow"):
+                self._state = compiled(self._state, *load.arguments)
+            # Were the host to run ahead of the devices, a stop would come many steps late.
+            jax.block_until_ready(self._state.step)
+            pace.add(load.steps, waited)
+            done += load.steps
+            due = done % settings.checkpoint_every == 0 or done == settings.steps
+            stopping = self._stopping()
+            if due or stopping or done % _LOG_EVERY < load.steps:
+                record(done, pace.read() | self._review(done, held_out=due))
+            if due or stopping:
+                self._checkpoints.save(done, (self._state, self._best))
+            yield from range(done - load.steps, done)
+            if stopping:
+                return
+
+    def _loads(self, first: int) -> Iterator[Load]:
+        last, every = self._stage.settings.steps, self._stage.settings.checkpoint_every
+        height = min(self._stage.cluster.steps_per_dispatch or default_steps_per_dispatch(), every)
+        sizes = dispatch_sizes(first, last, height, every)
+        return loads(self._stage.batches(first, last), sizes, height, self._mesh)
+
+    def _review(self, done: int, held_out: bool) -> dict[str, float]:
+        """The losses, if they are sound."""
+        loss, diverged = jax.device_get((self._state.loss, self._state.diverged))
+        losses = {"train": float(loss)} | ({"held_out": self._held_out_loss()} if held_out else {})
+        if diverged or not all(map(self._kernels.trainer.healthy, losses.values())):
+            raise _divergence(self._stage, done, self._checkpoints.step)
+        if held_out and self._best and losses["held_out"] < self._best.loss:
+            self._best = _Best(np.array(losses["held_out"]), collected(self._state.weights))
+        self._losses |= losses
+        return {f"loss/{name}": value for name, value in losses.items()}
+
+    def _held_out_loss(self) -> float:
+        return float(np.mean([float(self._kernels.evaluate(self._state.weights, b)) for b in self._held_out]))
+
+    def _status(self) -> str:
+        return ", ".join(f"{_SHOWN[name]} {value:.4g}" for name, value in self._losses.items())
 
 
 def _divergence(stage: Stage, step: int, saved: int) -> UserError:

@@ -5,10 +5,15 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
 from fdjax.training import hosts
+from fdjax.training.devices import AXIS, SPLIT, WHOLE, over_devices, place
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +41,23 @@ def check() -> None:
         raise Preempted("What was finished is stored")
 
 
+def vote(mesh: Mesh) -> Callable[[], bool]:
+    """Makes the question whether any host was asked to stop. All must put it at the same steps."""
+    if not mesh.is_multi_process:
+        return requested
+    # Between the devices, since it is asked too often for the coordinator to carry it.
+    tally = over_devices(lambda flags: jax.lax.psum(flags, AXIS), mesh, WHOLE, given=SPLIT)
+    ballots = [place(np.full(len(mesh.local_devices), flag, np.int32), SPLIT, mesh) for flag in (0, 1)]
+
+    def anyone() -> bool:
+        return bool(np.asarray(tally(ballots[requested()])).any())
+
+    # The first collective connects the hosts, and does not wait long for a late one.
+    hosts.barrier("the first collective")
+    anyone()
+    return anyone
+
+
 @contextmanager
 def guard() -> Iterator[None]:
     """Within, a signal only asks to stop. The outermost guard reports the stop and requeues the job."""
@@ -45,6 +67,8 @@ def guard() -> Iterator[None]:
     before = {number: signal.signal(number, _note) for number in _SIGNALS}
     try:
         yield
+        # Whatever the caller does next must not outlive the signal.
+        check()
     except Preempted as stop:
         _log.warning("Stopped by a signal. %s, and the same command resumes from there.", stop.kept)
         hosts.once("requeue", _requeue)

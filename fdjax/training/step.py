@@ -1,7 +1,7 @@
 """The train step: what one device does with its share of a batch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fdjax.config.training import TrainSettings
 from fdjax.training.devices import AXIS
+from fdjax.training.sharding import Sharding, Weights
 
-Weights = list[Array]
 Objective = Callable[[Weights, Any, PRNGKeyArray], Float[Array, ""]]
 """The mean loss of a batch, given one key per example."""
 
@@ -35,6 +35,7 @@ class Trainer:
     objective: Objective
     settings: TrainSettings
     seed: int
+    sharding: Sharding = field(default_factory=Sharding)
 
     @property
     def optimiser(self) -> optax.GradientTransformation:
@@ -43,9 +44,7 @@ class Trainer:
         schedule = optax.warmup_cosine_decay_schedule(
             s.learning_rate / (warmup + 1), s.learning_rate, warmup, s.steps, s.final_learning_rate
         )
-        return optax.chain(
-            optax.clip_by_global_norm(s.clip), optax.adamw(schedule, weight_decay=s.weight_decay)
-        )
+        return optax.adamw(schedule, weight_decay=s.weight_decay)
 
     def start(self, weights: Weights) -> TrainState:
         """On the host. Every count and moment of AdamW starts at zero."""
@@ -54,12 +53,15 @@ class Trainer:
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), blank)._replace(weights=weights)
 
     def step(self, state: TrainState, batch: Any) -> TrainState:
-        keys = self._keys(batch, state.step)
+        keys, weights = self._keys(batch, state.step), self.sharding.gathered(state.weights)
         loss, gradient = self._mean(
-            lambda *piece: jax.value_and_grad(self.objective)(state.weights, *piece), batch, keys
+            lambda *piece: jax.value_and_grad(self.objective)(weights, *piece), batch, keys
         )
-        updates, optimiser = self.optimiser.update(gradient, state.optimiser, state.weights)
-        healthy = (loss < _DIVERGED_LOSS) & jnp.isfinite(optax.tree.norm(gradient))
+        loss, gradient = jax.lax.pmean(loss, AXIS), self.sharding.averaged(gradient)
+        norm = self.sharding.norm(gradient)
+        clipped = optax.tree.scale(jnp.minimum(1, self.settings.clip / norm), gradient)
+        updates, optimiser = self.optimiser.update(clipped, state.optimiser, state.weights)
+        healthy = (loss < _DIVERGED_LOSS) & jnp.isfinite(norm)
         return TrainState(
             weights=optax.apply_updates(state.weights, updates),
             optimiser=optimiser,
@@ -68,11 +70,23 @@ class Trainer:
             diverged=state.diverged | ~healthy,
         )
 
+    def steps(self, state: TrainState, batches: Any, count: Int[Array, ""]) -> TrainState:
+        """On the first `count` of a stack of batches.
+
+        The loop's body is the same code for any count and any height of the stack, so the result does not
+        depend on how steps are grouped.
+        """
+
+        def one(index: Int[Array, ""], state: TrainState) -> TrainState:
+            batch = jax.tree.map(lambda stack: stack[index], batches)
+            return self.step(state, jax.lax.optimization_barrier(batch))
+
+        return jax.lax.fori_loop(0, count, one, state)
+
     def evaluate(self, weights: Weights, batch: Any) -> Float[Array, ""]:
         """With the same noise every time, so that two checkpoints can be compared."""
-        return self._mean(
-            lambda *piece: self.objective(weights, *piece), batch, self._keys(batch, jnp.array(0))
-        )
+        keys, whole = self._keys(batch, jnp.array(0)), self.sharding.gathered(weights)
+        return jax.lax.pmean(self._mean(lambda *piece: self.objective(whole, *piece), batch, keys), AXIS)
 
     def healthy(self, loss: float) -> bool:
         return loss < _DIVERGED_LOSS
@@ -85,10 +99,10 @@ class Trainer:
         return jax.vmap(lambda place: jax.random.fold_in(key, place))(places)
 
     def _mean(self, function: Callable[[Any, PRNGKeyArray], Any], batch: Any, keys: PRNGKeyArray) -> Any:
-        """Over the pieces of this device's share, then over the devices."""
+        """Over the pieces of this device's share."""
         count = self.settings.accumulate
         if count == 1:
-            return jax.lax.pmean(function(batch, keys), AXIS)
+            return function(batch, keys)
         # Piece i takes every count-th example, which is the same set on any number of devices.
         pieces = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), (batch, keys))
         shapes = jax.eval_shape(function, *jax.tree.map(lambda x: x[0], pieces))
@@ -96,4 +110,4 @@ class Trainer:
         def add(total: Any, piece: tuple[Any, PRNGKeyArray]) -> tuple[Any, None]:
             return jax.tree.map(lambda old, new: old + new / count, total, function(*piece)), None
 
-        return jax.lax.pmean(jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), pieces)[0], AXIS)
+        return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), pieces)[0]
