@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from fdjax.cache_folder import cache_root
 from fdjax.config.compute import Precision
 from fdjax.config.settings import Preset
-from fdjax.data.cache import cache_root
 from fdjax.errors import UserError
 
 AXIS = "data"

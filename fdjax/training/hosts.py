@@ -61,11 +61,11 @@ def join(launch: Launch | None = None) -> None:
 
 
 def index() -> int:
-    return jax.process_index()
+    return jax.process_index() if jax.distributed.is_initialized() else 0
 
 
 def count() -> int:
-    return jax.process_count()
+    return jax.process_count() if jax.distributed.is_initialized() else 1
 
 
 def leading() -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from jaxtyping import Float
 from fdjax.config.training import ClusterSettings, TrainSettings
 from fdjax.errors import UserError
 from fdjax.progress_bar import track
+from fdjax.remote import mirror
 from fdjax.training import hosts, preemption
 from fdjax.training.checkpoints import Checkpoints
 from fdjax.training.devices import SPLIT, data_mesh, default_steps_per_dispatch, place
@@ -68,7 +70,7 @@ def fit(module: Module, loss: Loss[Module], stage: Stage, mesh: Mesh | None = No
     mesh = mesh or data_mesh()
     kernels = Kernels(module, loss, stage.settings, stage.cluster, stage.seed, mesh)
     with preemption.guard():
-        with closing(Checkpoints(stage.checkpoints)) as checkpoints:
+        with closing(Checkpoints(stage.checkpoints, partial(mirror.push, stage.logs))) as checkpoints:
             training = _Training(kernels, stage, mesh, checkpoints)
             with tracker(stage.logs, checkpoints.step, stage.cluster, stage.settings.model_dump()) as record:
                 training.run(record)
@@ -92,10 +94,8 @@ class _Training:
 
     def run(self, record: Record) -> None:
         """To the last step, or to the first at which a host was asked to stop. Either is saved."""
-        steps, left = self._steps(record), self._stage.settings.steps - self._checkpoints.step
-        for _ in (
-            track(steps, f"Training the {self._stage.name}", left, self._status) if hosts.leading() else steps
-        ):
+        left = self._stage.settings.steps - self._checkpoints.step
+        for _ in track(self._steps(record), f"Training the {self._stage.name}", left, self._status):
             pass
 
     def result(self) -> _Best:
@@ -155,7 +155,8 @@ class _Training:
 
 
 def _divergence(stage: Stage, step: int, saved: int) -> UserError:
-    kept = f"The last good checkpoint, of step {saved}, is kept in {stage.checkpoints}. " if saved else ""
+    where = mirror.location_of(stage.checkpoints)
+    kept = f"The last good checkpoint, of step {saved}, is kept in {where}. " if saved else ""
     return UserError(
         f"The loss of the {stage.name} diverged by step {step}. {kept}Train into a new folder with a "
         f"learning rate below {stage.settings.learning_rate:g}."

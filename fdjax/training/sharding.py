@@ -12,7 +12,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from fdjax.training.devices import AXIS, WHOLE
+from fdjax.training.devices import AXIS, WHOLE, data_mesh
 
 Weights = list[Array]
 
@@ -86,8 +86,7 @@ def collected(tree: Any) -> Any:
 
     def whole(leaf: Any) -> np.ndarray:
         if isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
-            # One exchange at a time: on CPUs, several that are under way at once can cross.
-            leaf = jax.device_put(leaf, leaf.sharding.update(spec=WHOLE)).block_until_ready()  # type: ignore[attr-defined]
+            leaf = jax.device_put(leaf, NamedSharding(data_mesh(), WHOLE))
         return np.array(leaf)
 
     return jax.tree.map(whole, tree)
