@@ -54,7 +54,7 @@ class FileCache:
     def prefetch(self, keys: Iterable[str]) -> None:
         """Download those that the bucket has, several at a time."""
         if self._shared:
-            in_parallel(self.fetch, [key for key in keys if key in self])
+            list(in_parallel(self.fetch, [key for key in keys if key in self]))
 
     @contextmanager
     def writing(self, key: str) -> Iterator[Path]:

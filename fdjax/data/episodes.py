@@ -13,6 +13,7 @@ from jaxtyping import Float, Int, Shaped
 
 from fdjax.config.data import DataSettings
 from fdjax.data.columns import element_names, find_columns, finite_numbers
+from fdjax.data.curation import wrist_cameras
 from fdjax.data.formats import open_reader
 from fdjax.data.metadata import EpisodeMeta
 from fdjax.data.selection import (
@@ -20,7 +21,6 @@ from fdjax.data.selection import (
     default_camera,
     find_camera,
     list_cameras,
-    named_wrist,
     select_episodes,
 )
 from fdjax.data.sources import Folder, Source, open_source
@@ -72,7 +72,7 @@ class Dataset:
     @cached_property
     def wrists(self) -> list[str]:
         """The cameras said to be on a wrist. If there is one, the name `wrist` stands for it."""
-        return named_wrist(self.colour_cameras)
+        return wrist_cameras(self.source, self.colour_cameras)
 
     def default_camera(self) -> str:
         return self.wrists[0] if len(self.wrists) == 1 else default_camera(self.colour_cameras)

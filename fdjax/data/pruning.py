@@ -24,7 +24,7 @@ from fdjax.cache_folder import (
 )
 from fdjax.errors import UserError
 from fdjax.files import WRITER, partial_path, partial_writer
-from fdjax.remote.bucket import BucketFolder, in_parallel
+from fdjax.remote.bucket import BucketFolder
 from fdjax.remote.shared_cache import has_users, unused
 
 _DIGEST = "[0-9a-f]{32}"
@@ -194,7 +194,7 @@ def _prune_bucket(bucket: BucketFolder, limits: _Limits) -> CacheUsage:
             return idle
 
         usage = limits.apply(str(bucket), entries, remove)
-        in_parallel(lambda name: bucket.delete(name, files[name].generation), doomed)
+        bucket.delete_all({name: files[name] for name in doomed})
     return usage
 
 

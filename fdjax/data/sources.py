@@ -137,7 +137,7 @@ class Remote(Source):
 
 
 def open_source(location: str | Path | Source) -> Source:
-    """A folder, `gs://BUCKET/FOLDER`, or a hub id: `[hf://]USER/DATASET[@REVISION][/FOLDER]`.
+    """A folder, `gs://BUCKET/FOLDER`, `USER/DATASET[@REVISION]`, or `hf://USER/DATASET[@REVISION]/FOLDER`.
 
     Without `hf://`, text whose first part exists on this machine is a path, and is never sent to the hub.
     """
@@ -150,14 +150,15 @@ def open_source(location: str | Path | Source) -> Source:
     if path.is_dir():
         return Folder(path.resolve().name, text, path)
     match = _HUB_ID.fullmatch(text.rstrip("/"))
-    if match and (match["scheme"] or (isinstance(location, str) and not Path(path.parts[0]).exists())):
+    bare_id = match and isinstance(location, str) and not match["folder"]
+    if match and (match["scheme"] or (bare_id and not Path(path.parts[0]).exists())):
         return _on_hub(text, match)
     if "://" in text:
         raise UserError(
             f"Cannot read {text}. Give a folder, a hub id such as user/dataset, or gs://BUCKET/FOLDER."
         )
     problem = "it is a file" if path.exists() else "there is no such folder"
-    hint = f" For the hub's dataset of that name, write hf://{text}." if match and not path.exists() else ""
+    hint = f" For the hub's dataset of that name, write hf://{text}." if bare_id and not path.exists() else ""
     raise UserError(f"{text} is not a dataset: {problem}. Check the path.{hint}")
 
 

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -40,10 +40,10 @@ def in_bucket(location: str | Path) -> bool:
     return str(location).startswith("gs:/")
 
 
-def in_parallel(transfer: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """For work that waits on the network."""
+def in_parallel(transfer: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, for work that waits on the network."""
     with ThreadPoolExecutor(_TRANSFERS) as pool:
-        return list(pool.map(transfer, items))
+        yield from pool.map(transfer, items)
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,15 @@ class BucketFolder:
         """An empty file, unless there is one."""
         self._rewrite(name, 0)
 
-    def delete(self, name: str, generation: int | None = None) -> None:
+    def delete(self, name: str, generation: int) -> None:
         from google.api_core.exceptions import NotFound, PreconditionFailed
 
         with self._explained(), suppress(NotFound, PreconditionFailed):
             self._blob(name).delete(if_generation_match=generation)
+
+    def delete_all(self, files: Mapping[str, Blob]) -> None:
+        """Those that have not been written again."""
+        list(in_parallel(lambda name: self.delete(name, files[name].generation), files))
 
     @contextmanager
     def held(self, name: str) -> Iterator[bool]:

@@ -20,7 +20,7 @@ from fdjax.cache_folder import MIRRORS, enter_cache, use
 from fdjax.errors import UserError
 from fdjax.files import atomic, digest, read_json, room_for, write_text
 from fdjax.remote import bucket as buckets
-from fdjax.remote.bucket import BucketFolder, in_bucket, in_parallel
+from fdjax.remote.bucket import BucketFolder, in_bucket
 
 _log = logging.getLogger(__name__)
 
@@ -121,7 +121,7 @@ def remove(folder: Path) -> None:
     """Delete a folder of a run, in the bucket too."""
     shutil.rmtree(folder, ignore_errors=True)
     if mirror := _mirror_of(folder):
-        in_parallel(mirror.bucket.delete, mirror.bucket.files(f"{mirror.name(folder)}/"))
+        mirror.bucket.delete_all(mirror.bucket.files(f"{mirror.name(folder)}/"))
 
 
 @contextmanager
