@@ -73,6 +73,8 @@ def pack(curve: Curve, threshold: Threshold | None, media: Media, rate: float, q
         "levels": None if levels is None else _rounded(levels),
         "alarms": threshold.alarms(curve.scores).tolist() if threshold else None,
         "channels": curve.channels,
+        "progress": None if curve.progress is None else _rounded(curve.progress.round(3)),
+        "done": None if curve.done is None else curve.done.tolist(),
         "grid": heat.shape[2:],
         "heat": (np.rint(heat * HEAT_LEVELS).astype(np.uint8) + ord("0")).tobytes().decode(),
         "widths": preview.widths,

@@ -1,4 +1,4 @@
-// The score over time, with the threshold, the onset, the alarms and a cursor.
+// The score over time, with the threshold, the onset, the alarms, any progress, and a cursor.
 
 function roundValues(low, high, count) {
   const rough = (high - low) / count;
@@ -40,7 +40,7 @@ class Chart {
   show(episode, reel, tick) {
     Object.assign(this, { episode, reel });
     const { width, height } = this.svg.getBoundingClientRect();
-    const [left, right, top, bottom] = [50, width - 12, 22, height - 22];
+    const [left, right, top, bottom] = [50, width - (reel.progress ? 44 : 12), 22, height - 22];
     const [first, last] = [reel.frames[0], Math.max(reel.frames.at(-1), episode.onset_frame ?? 0)];
     const [low, high] = valueRange(reel);
     this.box = { left, right, top, bottom };
@@ -56,6 +56,7 @@ class Chart {
       ...roundValues(first / reel.fps, Math.max(last, first + 1) / reel.fps, width / 80).map((time) =>
         this.label("tick", this.x(time * reel.fps), height - 5, "middle", `${number(time)} s`),
       ),
+      ...(reel.progress ? this.progress() : []),
       ...this.curves(),
       ...this.marks(),
       this.cursor,
@@ -90,6 +91,26 @@ class Chart {
       line("score", scores),
       path("broken", scores, (score, step) => (score === null ? `M${at(step) - 3} ${top + 2}l6 6m0 -6l-6 6` : "")),
       ...(levels ? [this.label("threshold", left + 2, this.y(levels[0]) - 6, "start", "threshold")] : []),
+    ];
+  }
+
+  // On an axis of its own, at the right. The line is thick where the task is done.
+  progress() {
+    const { progress, done, frames, lead } = this.reel;
+    const { right, top, bottom } = this.box;
+    const y = (value) => bottom - value * (bottom - top);
+    const line = (name, shown) => {
+      const pieces = progress.map((value, step) => {
+        const point = `${this.x(frames[step + lead])} ${y(value)}`;
+        return !shown(step) ? "" : step && shown(step - 1) ? `L${point}` : `M${point}h0`;
+      });
+      return shape("path", { class: name, d: pieces.join("") });
+    };
+    return [
+      line("progress", (step) => progress[step] !== null),
+      line("progress done", (step) => done[step]),
+      ...[0, 0.5, 1].map((value) => this.label("progress", right + 6, y(value) + 4, "start", percent(value))),
+      this.label("progress", right - 2, bottom - 6, "end", "progress"),
     ];
   }
 

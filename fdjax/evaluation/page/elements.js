@@ -15,4 +15,5 @@ const shape = (tag, attributes, ...children) =>
 
 const badge = (outcome) => element("span", { class: `badge ${outcome}` }, report.outcomes[outcome]);
 const number = (value) => (value === null ? "not finite" : String(Number(value.toPrecision(4))));
+const percent = (value) => (value === null ? "not finite" : `${Math.round(100 * value)}%`);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);

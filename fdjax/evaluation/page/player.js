@@ -88,6 +88,7 @@ class Player {
     byId("scrubber").ariaValueText = `frame ${frame}`;
     const score = step < 0 ? ["no score yet"] : [`score ${number(reel.scores[step])}`, reel.channels[step]];
     if (step >= 0 && reel.levels) score.splice(1, 0, `threshold ${number(reel.levels[step])}`);
+    if (step >= 0 && reel.progress) score.push(`progress ${percent(reel.progress[step])}${reel.done[step] ? ", done" : ""}`);
     byId("reading").textContent = [`Frame ${frame}`, `${(frame / reel.fps).toFixed(1)} s`, ...score].join(" · ");
   }
 
