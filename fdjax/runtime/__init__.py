@@ -6,16 +6,18 @@ Offline scoring uses its NumPy parts too, so that the two cannot drift. Those im
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .side_files import save_features
 from .verdict import MonitorError, Verdict
 
 if TYPE_CHECKING:
     from .monitor import Monitor
+    from .recorder import Recorder
 
-__all__ = ["Monitor", "MonitorError", "Verdict"]
+__all__ = ["Monitor", "MonitorError", "Recorder", "Verdict", "save_features"]
 
 
 def __getattr__(name: str) -> Any:
     """Loads torch on first use."""
-    if name != "Monitor":
+    if name not in ("Monitor", "Recorder"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(".monitor", __name__).Monitor
+    return getattr(import_module(f".{name.lower()}", __name__), name)
