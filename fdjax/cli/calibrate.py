@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import fdjax
 from fdjax.cli.arguments import DatasetFolder, EpisodeIds, LabelsFile, Overrides, RunFolder
+from fdjax.errors import UserError
 
 
 @dataclass
@@ -20,10 +21,16 @@ class Calibrate:
     per_task: bool = False
     """A threshold for each task."""
     band: bool = False
-    """A threshold that varies over the episode. It needs more successes."""
+    """A threshold that varies over the episode: the default for a probe. It needs more successes."""
+    constant: bool = False
+    """One threshold for the whole episode: the default for all but a probe."""
+    unperturbed: bool = False
+    """Leave out the perturbed rollouts of a contrast set."""
     episodes: EpisodeIds = None
 
     def __call__(self, overrides: Overrides) -> None:
+        if self.band and self.constant:
+            raise UserError("Give --band or --constant, not both.")
         result = fdjax.calibrate(
             self.run,
             self.dataset,
@@ -31,7 +38,8 @@ class Calibrate:
             all_successful=self.all_successful,
             alpha=self.alpha,
             per_task=self.per_task,
-            band=self.band,
+            band=self.band if self.band or self.constant else None,
+            unperturbed=self.unperturbed,
             episodes=self.episodes,
             overrides=overrides,
         )

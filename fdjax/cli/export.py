@@ -30,5 +30,6 @@ class Export:
             state = (
                 "It has no threshold, so it only logs until `fdjax-robot calibrate` makes one on the robot."
             )
-        print(f"The bundle is in {self.out}. PyTorch matches JAX to {result.parity:.1e}. {state}")
+        parity = "" if result.parity is None else f"PyTorch matches JAX to {result.parity:.1e}. "
+        print(f"The bundle is in {self.out}. {parity}{state}")
         print(f"On the robot: pip install {self.out.resolve() / 'runtime'} {self.out.resolve() / 'plugin'}")

@@ -2,9 +2,8 @@
 
 from typing import Literal, get_args
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from fdjax.config.section import Section
 from fdjax.config.training import TrainSettings
 
 ProbeKind = Literal["mlp", "lstm"]
@@ -12,13 +11,22 @@ DetectorKind = Literal["world_model", "logpzo", "rnd", "nearest", ProbeKind]
 PROBES: tuple[ProbeKind, ...] = get_args(ProbeKind)
 
 
-class ProbeSettings(Section):
+class ProbeSettings(TrainSettings):
+    steps: PositiveInt = 300
+    """Optimiser steps."""
+    batch: PositiveInt = 32
+    """Whole episodes per step, over all devices."""
+    learning_rate: PositiveFloat = 3e-3
+    """Peak of AdamW's cosine schedule."""
+    checkpoint_every: PositiveInt = 25
+    """Steps between checkpoints. The one with the lowest held-out loss is kept."""
     width: PositiveInt = 256
     """Hidden width of the MLP or the LSTM."""
     penalty: NonNegativeFloat = 1e-3
     """Weight of the L2 penalty."""
     held_out_share: float = Field(0.15, gt=0, lt=1)
     """Share of the rollouts kept from training, to watch the loss and to scale the probe for fusion."""
+    contrast: bool = True
+    """Whether to train on the perturbed rollouts of a contrast set too."""
     near_duplicate: NonNegativeFloat = 0.05
     """A perturbed training rollout this near to a sibling by DTW, in joint deviations, is left out."""
-    train: TrainSettings = TrainSettings(steps=300, batch=32, learning_rate=3e-3, weight_decay=0.0)

@@ -23,7 +23,11 @@ def build_detector(shape: WindowShape, settings: Settings, init: Init) -> Detect
         case "nearest":
             return NearestNeighbour(shape)
         case "mlp" | "lstm":
-            raise UserError(
-                f"This run is the probe {settings.detector}, which has no world model. Give a run trained on "
-                "cameras; `fdjax separability` and `fdjax evaluate` judge a probe."
-            )
+            raise no_world_model(settings)
+
+
+def no_world_model(settings: Settings) -> UserError:
+    return UserError(
+        f"This run is the probe {settings.detector}, and has no world model. Give a run trained on cameras. "
+        "To judge a probe, use `fdjax evaluate`."
+    )

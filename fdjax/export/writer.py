@@ -13,29 +13,37 @@ from fdjax.export.folder import replacing
 from fdjax.models.weights import Tensors
 from fdjax.runtime.bundle import MANIFEST, Bundle, sha256
 from fdjax.runtime.manifest import Manifest
-from fdjax.runtime.sample import TOLERANCE, Sample, deviation
+from fdjax.runtime.members import copy_members
+from fdjax.runtime.sample import TOLERANCE, deviation
 from fdjax.runtime.twin.network import Network
 from fdjax.runtime.verdict import MonitorError
 
 
-def write_bundle(out: Path, manifest: Manifest, parts: Mapping[str, Tensors], sample: Sample) -> float:
-    """Gives the largest relative difference between the twin and the sample."""
+def write_bundle(
+    out: Path, manifest: Manifest, parts: Mapping[str, Tensors], members: Mapping[str, Path]
+) -> float | None:
+    """Gives the largest relative difference between the twin and the sample, if there is a world model."""
     with replacing(out) as folder:
-        for part, tensors in {**parts, "sample": sample._asdict()}.items():
+        copy_members(members, folder)
+        for part, tensors in parts.items():
             ordered = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
             (folder / f"{part}.safetensors").write_bytes(save(ordered))
         write_distributions(folder, manifest.version)
         paths = sorted(path for path in folder.rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): sha256(path) for path in paths}
         (folder / MANIFEST).write_text(replace(manifest, files=files).to_json(), encoding="utf-8")
-        try:
-            bundle = Bundle.open(folder)
-            error, stage = deviation(bundle, Network(bundle))
-        except MonitorError as failure:
-            raise UserError(f"No bundle was written. {failure}") from None
-        if error > TOLERANCE:
-            raise UserError(
-                f"No bundle was written: PyTorch and JAX differ by {error:.2g} in the {stage}, where "
-                f"{TOLERANCE:g} is allowed. If `fdjax score` gives finite scores with this run, report a bug."
-            )
+        return _parity(folder) if manifest.cameras else None
+
+
+def _parity(folder: Path) -> float:
+    try:
+        bundle = Bundle.open(folder)
+        error, stage = deviation(bundle, Network(bundle))
+    except MonitorError as failure:
+        raise UserError(f"No bundle was written. {failure}") from None
+    if error > TOLERANCE:
+        raise UserError(
+            f"No bundle was written: PyTorch and JAX differ by {error:.2g} in the {stage}, where "
+            f"{TOLERANCE:g} is allowed. If `fdjax score` gives finite scores with this run, report a bug."
+        )
     return error

@@ -3,6 +3,7 @@
 Each belongs to the weights, score settings and precision it was made with.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from pydantic import BaseModel, ValidationError
 from fdjax.config.loading import describe, differences
 from fdjax.errors import UserError
 from fdjax.files import digest, file_digest, read_json, write_text
+from fdjax.pipeline.members import is_probe, read_fusion
 from fdjax.pipeline.run import Recording, Run
+from fdjax.remote import mirror
 from fdjax.runtime.conformal import Threshold
 from fdjax.runtime.readout import REVISION, Scales
 
@@ -29,6 +32,8 @@ class Calibration(BaseModel, frozen=True):
     episodes: tuple[Recording, ...]
     source: str = ""
     """Where those episodes were, for an export that must score them again in float32."""
+    sweep: dict[str, tuple[float, ...]] = {}
+    """Each threshold's height at every alpha of the alpha-swept area, if there were enough episodes."""
 
     def threshold(self, task: str) -> Threshold:
         if self.per_task and task not in self.thresholds:
@@ -38,12 +43,21 @@ class Calibration(BaseModel, frozen=True):
             )
         return self.thresholds[task if self.per_task else ANY_TASK]
 
+    def swept(self, task: str) -> list[Threshold]:
+        heights = self.sweep.get(task if self.per_task else ANY_TASK, ())
+        return [replace(self.threshold(task), height=height) for height in heights]
+
 
 def made_with(run: Run) -> dict[str, Any]:
     """All that a score depends on, apart from the episode."""
+    if is_probe(run):
+        return {"weights": file_digest(run.tensor_file("detector"))}
+    fusion = read_fusion(run)
     parts = ("vae", "detector", "held_out", "reference", *(("trunk",) if run.record.trunk else ()))
     return {
-        "weights": digest([file_digest(run.tensor_file(part)) for part in parts]),
+        "weights": digest(
+            [file_digest(run.tensor_file(part)) for part in parts], *([fusion.model_dump()] if fusion else ())
+        ),
         "readout_revision": REVISION,
         "score": run.settings.score.model_dump(),
         "compute": {"precision": run.settings.compute.precision},
@@ -51,7 +65,9 @@ def made_with(run: Run) -> dict[str, Any]:
 
 
 def store_calibration(run: Run, calibration: Calibration) -> None:
-    write_text(_path(run, calibration.made_with), calibration.model_dump_json(indent=1))
+    path = _path(run, calibration.made_with)
+    write_text(path, calibration.model_dump_json(indent=1))
+    mirror.push(path)
 
 
 def find_calibration(run: Run, wanted: dict[str, Any]) -> Calibration | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fdjax.config.detector import PROBES
 from fdjax.config.loading import Overrides, override
 from fdjax.data.clips import Clip
 from fdjax.data.episodes import Episode
@@ -15,6 +16,7 @@ from fdjax.errors import EpisodeError, UserError
 from fdjax.export.folder import check_replaceable
 from fdjax.export.parts import architecture, for_scoring
 from fdjax.files import digest
+from fdjax.models.weights import Tensors
 from fdjax.pipeline.calibrate import fit_calibration
 from fdjax.pipeline.calibration import (
     Calibration,
@@ -24,6 +26,7 @@ from fdjax.pipeline.calibration import (
     store_calibration,
 )
 from fdjax.pipeline.held_out import read_held_out
+from fdjax.pipeline.members import is_probe
 from fdjax.pipeline.run import Run, open_run
 from fdjax.pipeline.scorer import Scorer
 from fdjax.pipeline.tensor_files import read_tensors
@@ -48,8 +51,11 @@ class Exported:
     """The run's. Without one the bundle only logs, until it is calibrated on the robot."""
     calibrated_on_robot: bool
     """Whether the folder holds a threshold made on the robot for this detector. It comes before the run's."""
-    parity: float
-    """The largest relative difference between PyTorch and JAX on the bundle's sample."""
+    parity: float | None
+    """The largest relative difference between PyTorch and JAX on the bundle's sample.
+
+    None for a probe alone, which the robot scores with the very code of `fdjax score`.
+    """
 
 
 def export_bundle(
@@ -64,10 +70,10 @@ def export_bundle(
     A threshold made in bfloat16 is made again in float32. `dataset` has its episodes, if they moved.
     """
     opened, folder = open_run(run, overrides), Path(out).resolve()
-    if opened.settings.detector != "world_model":
+    if opened.settings.detector not in ("world_model", *PROBES):
         raise UserError(
-            f"{run} is the baseline {opened.settings.detector}, and only the world model runs on a robot. "
-            "Train without --detector."
+            f"{run} is the baseline {opened.settings.detector}, and only the world model and the probes "
+            "run on a robot. Train without --detector."
         )
     if find_spec("torch") is None:
         raise UserError("Exporting needs PyTorch. In fdjax's folder, run: pip install '.[export]'")
@@ -75,13 +81,11 @@ def export_bundle(
 
     check_replaceable(folder)
     exact = replace(opened, settings=override(opened.settings, {"compute.precision": "float32"}))
-    scorer, clips = Scorer(exact), read_held_out(exact)
-    files = {"vae": "vae", "world_model": "detector"} | ({"trunk": "trunk"} if exact.record.trunk else {})
-    parts = {part: for_scoring(read_tensors(exact.tensor_file(name))) for part, name in files.items()}
-    parts["reference"] = read_tensors(exact.tensor_file("reference"))
-    calibration = _float32_calibration(opened, scorer, dataset)
-    manifest = _manifest(scorer, clips, Reference.from_tensors(parts["reference"]), calibration)
-    parity = write_bundle(folder, manifest, parts, _sample(scorer, clips))
+    scorer = Scorer(exact)
+    manifest, parts = _manifest(scorer, _float32_calibration(opened, scorer, dataset)), {}
+    if not is_probe(exact):
+        manifest, parts = _with_world_model(manifest, scorer)
+    parity = write_bundle(folder, manifest, parts, scorer.panel.files)
     on_robot = calibration_file(folder / RECORDS, manifest.detector).is_file()
     if not on_robot and calibration_files(folder / RECORDS):
         _log.warning("The threshold made on the robot is kept, but is for another detector and is not used.")
@@ -119,7 +123,7 @@ def _episodes(scorer: Scorer, calibration: Calibration, dataset: str | Path | No
         "The threshold was made in bfloat16, and must be made again in float32. Give --dataset the dataset "
         f"{calibration.episodes[0].dataset}, which the run was calibrated on."
     )
-    if not root or not Path(root).is_dir():
+    if not root or not ("://" in str(root) or dataset or Path(root).is_dir()):
         raise UserError(f"The calibration episodes are not at {root or 'a known place'}. {advice}")
     found: dict[str, Episode] = {}
     for episode in scorer.select(root, None):
@@ -132,12 +136,9 @@ def _episodes(scorer: Scorer, calibration: Calibration, dataset: str | Path | No
     return {item.fingerprint: found[item.fingerprint] for item in calibration.episodes}
 
 
-def _manifest(
-    scorer: Scorer, clips: list[Clip], reference: Reference, calibration: Calibration | None
-) -> bundled.Manifest:
+def _manifest(scorer: Scorer, calibration: Calibration | None) -> bundled.Manifest:
+    """As for a probe alone."""
     run = scorer.run
-    starts = [np.abs(clip.motion.states[: run.windowing.lead + 1]).max(axis=0) for clip in clips]
-    distances = np.concatenate([view_distances(reference, clip.stream) for clip in clips])
     thresholds = None
     if calibration is not None:
         thresholds = bundled.Calibration(
@@ -151,17 +152,40 @@ def _manifest(
         version=version("fdjax"),
         detector=digest(scorer.made_with),
         readout_revision=REVISION,
-        cameras=run.views,
+        cameras=(),
         rate=run.settings.data.rate,
         substeps=run.settings.data.substeps,
         body=Body(*(getattr(run.record.robot, name) for name in Body.__dataclass_fields__)),
+        start_size=(),
+        view_distances=(),
+        architecture=bundled.NO_WORLD_MODEL,
+        scales=scorer.scales,
+        calibration=thresholds,
+        files={},
+        members=tuple(scorer.panel.files),
+        votes=dict(scorer.panel.votes),
+    )
+
+
+def _with_world_model(
+    manifest: bundled.Manifest, scorer: Scorer
+) -> tuple[bundled.Manifest, dict[str, Tensors]]:
+    run, clips = scorer.run, read_held_out(scorer.run)
+    files = {"vae": "vae", "world_model": "detector"} | ({"trunk": "trunk"} if run.record.trunk else {})
+    parts = {part: for_scoring(read_tensors(run.tensor_file(name))) for part, name in files.items()}
+    parts["reference"] = read_tensors(run.tensor_file("reference"))
+    parts["sample"] = _sample(scorer, clips)._asdict()
+    reference = Reference.from_tensors(parts["reference"])
+    starts = [np.abs(clip.motion.states[: run.windowing.lead + 1]).max(axis=0) for clip in clips]
+    distances = np.concatenate([view_distances(reference, clip.stream) for clip in clips])
+    described = replace(
+        manifest,
+        cameras=run.views,
         start_size=tuple(np.min(starts, axis=0).tolist()),
         view_distances=tuple(np.quantile(distances, 0.9, axis=0).tolist()),
         architecture=architecture(run.settings, run.record.trunk, run.record.feature_shape),
-        scales=scorer.readout.scales,
-        calibration=thresholds,
-        files={},
     )
+    return described, parts
 
 
 def _sample(scorer: Scorer, clips: list[Clip]) -> Sample:

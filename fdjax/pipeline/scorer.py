@@ -11,26 +11,33 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import TypeAdapter
 
+from fdjax.cache_folder import cache_root
 from fdjax.data.augment import retimed, uneven_ticks
-from fdjax.data.cache import cache_root
+from fdjax.data.cache import JsonCache
 from fdjax.data.clips import Clip, Window, read_motion, tick_rows
 from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.rollouts import rows_at_rate, vectors_digest
 from fdjax.data.selection import Episodes
-from fdjax.detectors.choice import build_detector
+from fdjax.detectors.choice import build_detector, no_world_model
 from fdjax.detectors.protocol import Evidence, batch_evidence
 from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.curves import Curve, Unscored
-from fdjax.files import digest, read_text, write_text
+from fdjax.files import digest
 from fdjax.models.weights import restored
 from fdjax.pipeline.calibration import Calibration, check_no_other, find_calibration, made_with
 from fdjax.pipeline.encoder import Encoder, Footage
 from fdjax.pipeline.held_out import read_held_out
+from fdjax.pipeline.members import is_probe, member_files, open_panel, read_fusion
 from fdjax.pipeline.run import Run
 from fdjax.pipeline.tensor_files import read_tensors
 from fdjax.progress_bar import track
-from fdjax.runtime.readout import Readout, Scales
+from fdjax.runtime.channels import Scale
+from fdjax.runtime.fusion import UNSCALED, WORLD_MODEL, Panel, Sitting
+from fdjax.runtime.members import Opinion, Ticks
+from fdjax.runtime.readout import Reading, Readout, Scales
 from fdjax.runtime.reference import Reference
 from fdjax.runtime.trace import Trace
+from fdjax.runtime.verdict import Fault, MonitorError
 from fdjax.training.inference import Inference
 
 _log = logging.getLogger(__name__)
@@ -46,19 +53,52 @@ class Scored(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, run: Run) -> None:
+    """Of a world model or a baseline, with any members beside it; or of a probe alone."""
+
+    def __init__(self, run: Run, panel: Panel | None = None) -> None:
+        """A `panel` takes the place of the run's own members."""
         self.run = run
-        self.encoder = Encoder(run)
         self.made_with = made_with(run)
+        fusion = read_fusion(run)
+        self.panel = panel or open_panel(run, member_files(run), fusion.votes if fusion else None)
+        voters = (card.seen for name, card in self.panel.cards.items() if name in self.panel.votes)
+        self._seen = run.seen.union(fusion.seen if fusion else (), *voters)
+
+    @property
+    def gives_progress(self) -> bool:
+        return any(card.kind == "progress" for card in self.panel.cards.values())
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        if is_probe(self.run):
+            raise no_world_model(self.run.settings)
+        return Encoder(self.run)
 
     def select(self, dataset: str | Path, episodes: Episodes) -> list[Episode]:
-        """Refuses a dataset that lacks a camera, or whose joints or units plainly differ from training."""
-        opened = Dataset(dataset, self.run.settings.data)
+        """Refuses a dataset that lacks a view, or whose joints or units plainly differ from training.
+
+        A probe reads no joints, so it can be trained on one robot and calibrated on another.
+        """
+        opened, rate = Dataset(dataset, self.run.settings.data), self.run.settings.data.rate
         for view in self.run.views:
             opened.view_key(view)
+        for name in self.panel.features:
+            opened.check_vectors(name)
         chosen = opened.episodes(episodes)
-        self.run.record.robot.check(chosen)
+        if not is_probe(self.run):
+            self.run.record.robot.check(chosen)
+        elif round(opened.info.fps) < round(rate):
+            raise UserError(
+                f"{dataset} has {opened.info.fps:g} fps, below the probe's {rate:g} Hz. Train with "
+                f"--data.rate {opened.info.fps:g}."
+            )
         return chosen
+
+    def has_seen(self, episode: Episode) -> bool:
+        """Whether it, or a sibling, trained or scaled any part of the score."""
+        vectors = (episode.vectors(name)[rows_at_rate(episode)] for name in self.panel.features)
+        names = (episode.fingerprint(self.run.views), episode.meta.family, *map(vectors_digest, vectors))
+        return not self._seen.isdisjoint(names)
 
     def calibration(self, episodes: Sequence[Episode]) -> Calibration | None:
         """None only if the run has never been calibrated. Refuses episodes whose task has no threshold."""
@@ -79,14 +119,31 @@ class Scorer:
                 yield Unscored(episode.meta.index, str(error))
 
     def score(self, episode: Episode) -> Scored:
-        rows = tick_rows(episode, self.run.settings.model)
-        trace = self.trace(self.clip(episode, rows))
-        scores, channels, heat = self.readout.read(trace)
-        frames = episode.rows().frame_index[rows[self.run.windowing.lead :]]
-        curve = Curve(
-            episode.meta.index, episode.meta.task, episode.dataset.info.fps, frames, scores, channels
-        )
+        opinions, rows, reading = self.opinions(episode)
+        scores, channels, progress, done = self.panel.fuse(opinions, reading.channels if reading else ())
+        heat = np.zeros((len(scores), 1, 1, 1), np.float32)
+        if reading is not None:
+            heat = reading.heat * np.equal(channels, reading.channels)[:, None, None, None]
+        frames, fps = episode.rows().frame_index[rows[-len(scores) :]], episode.dataset.info.fps
+        curve = Curve(episode.meta.index, episode.meta.task, fps, frames, scores, channels, progress, done)
         return Scored(episode, rows, curve, heat)
+
+    def opinions(self, episode: Episode) -> tuple[dict[str, Opinion], list[int], Reading | None]:
+        """Each member's and the world model's; the episode's rows at their rate; and that model's reading."""
+        rows = rows_at_rate(episode) if is_probe(self.run) else tick_rows(episode, self.run.settings.model)
+        features = {name: episode.vectors(name)[rows] for name in self.panel.features}
+        if is_probe(self.run):
+            return self._members(episode, Ticks((), np.zeros((len(rows), 0)), features)), rows, None
+        clip = self.clip(episode, rows)
+        opinions = self._members(episode, Ticks(clip.latents, clip.motion.states, features))
+        reading = self.readout.read(self.trace(clip))
+        return opinions | {WORLD_MODEL: Opinion(reading.scores)}, rows, reading
+
+    def own_scale(self) -> Scale:
+        """Of the world model's score, on the held-out demonstrations. Its channels come scaled on those."""
+        if self.readout.reference is not None:
+            return UNSCALED
+        return Scale.fit([self.readout.read(self.trace(clip)).scores for clip in self._nominal_clips()])
 
     def clip(self, episode: Episode, rows: list[int]) -> Clip:
         motion = read_motion(episode, rows, self.run.record.robot)
@@ -105,6 +162,10 @@ class Scorer:
     def evidence(self, batches: Iterable[Window]) -> Evidence:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *self._kernel(batches))
 
+    @property
+    def scales(self) -> Scales:
+        return Scales((), ()) if is_probe(self.run) else self.readout.scales
+
     @cached_property
     def readout(self) -> Readout:
         settings = self.run.settings
@@ -113,19 +174,25 @@ class Scorer:
         reference = Reference.from_tensors(read_tensors(self.run.tensor_file("reference")))
         return Readout(self.run.views, self._scales(), reference)
 
+    def _members(self, episode: Episode, ticks: Ticks) -> dict[str, Opinion]:
+        try:
+            return Sitting(self.panel, episode.meta.task).opinions(ticks)
+        except (Fault, MonitorError) as error:
+            raise EpisodeError(str(error).rstrip(".")) from None
+
     def _scales(self) -> Scales:
         """From the held-out demonstrations, never from the episodes that give a threshold."""
         if (calibration := find_calibration(self.run, self.made_with)) is not None:
             return calibration.scales
-        form, path = TypeAdapter(Scales), cache_root() / "scales" / f"{digest(self.made_with)}.json"
-        if not path.is_file():
+        form, cache, key = TypeAdapter(Scales), JsonCache(cache_root() / "scales"), digest(self.made_with)
+        if key not in cache:
             traces = [self.trace(clip) for clip in track(self._nominal_clips(), "Scaling the score")]
             if not all(np.isfinite(trace.surprise).all() for trace in traces):
                 raise UserError(
                     f"{self.run.folder} gives scores that are not finite. Restore it, or train again."
                 )
-            write_text(path, form.dump_json(Scales.fit(traces)).decode())
-        return form.validate_json(read_text(path))
+            cache.put(key, form.dump_python(Scales.fit(traces)))
+        return form.validate_python(cache.get(key))
 
     def _nominal_clips(self) -> list[Clip]:
         clips, random = read_held_out(self.run), np.random.default_rng(self.run.settings.seed)

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
+from .fusion import Panel
 from .manifest import FORMAT, KIND, Manifest, is_intact
+from .members import member_path
 from .readout import REVISION, Readout
 from .reference import Reference
 from .verdict import MonitorError
@@ -49,6 +51,11 @@ class Bundle:
         return load_file(self.folder / f"{part}.safetensors")
 
     @cached_property
+    def panel(self) -> Panel:
+        files = {name: member_path(self.folder, name) for name in self.manifest.members}
+        return Panel(files, self.manifest.votes)
+
+    @cached_property
     def reference(self) -> Reference:
         return Reference.from_tensors(self.tensors("reference"))
 
@@ -72,10 +79,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         stored = None
     if not isinstance(stored, dict) or stored.get("kind") != KIND:
         raise MonitorError(f"{path} is damaged, or is not a bundle's. {_REPAIR}")
-    if stored.get("format") != FORMAT:
+    if stored.get("format") not in range(1, FORMAT + 1):
         raise MonitorError(
-            f"{folder} has bundle format {stored.get('format')}, but this runtime reads {FORMAT}. Install "
-            f"its own: pip install {folder}/runtime"
+            f"{folder} has bundle format {stored.get('format')}, but this runtime reads up to {FORMAT}. "
+            f"Install its own: pip install {folder}/runtime"
         )
     return stored
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .bundle import Bundle
-from .conformal import Threshold, episodes_needed, outlying_peaks
+from .conformal import Threshold, check_alpha, episodes_needed, outlying_peaks
 from .manifest import Calibration, is_intact, sealed
 from .rollouts import Rollout, read_rollouts
 from .storage import replace_file
@@ -40,13 +40,14 @@ def current_calibration(bundle: Bundle) -> Calibration | None:
 
 
 def calibrate(
-    bundle: Bundle, alpha: float = 0.05, per_task: bool = False, band: bool = False, since: int = 1
+    bundle: Bundle, alpha: float = 0.05, per_task: bool = False, band: bool | None = None, since: int = 1
 ) -> tuple[Calibration, list[int]]:
-    """Store a threshold from the marked successes. Also gives those whose peak is far above the rest."""
-    if not 0 < alpha < 1:
-        raise MonitorError(
-            f"--alpha is {alpha}, but must lie between 0 and 1. For 5% false alarms, write 0.05."
-        )
+    """Store a threshold from the marked successes. Also gives those whose peak is far above the rest.
+
+    A `band` is the default for a probe alone.
+    """
+    band = not bundle.manifest.cameras if band is None else band
+    check_alpha(alpha, MonitorError)
     logged = [
         item for item in read_rollouts(bundle.records, bundle.manifest.detector) if item.number >= since
     ]

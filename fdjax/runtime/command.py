@@ -1,8 +1,9 @@
-"""`fdjax-robot`: the commands for the robot's machine. None loads torch."""
+"""`fdjax-robot`: the commands for the robot's machine. Only `record` loads torch."""
 
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from . import alarm_clips
@@ -28,6 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if given.command in _ORDERS:
             order(records_folder(given.bundle, given.records), given.command)
             print(f"The robot took the order to {given.command}.")
+        elif given.command == "record":
+            _record(given)
         else:
             given.run(Bundle.open(given.bundle, given.records), given)
     except MonitorError as error:
@@ -57,18 +60,52 @@ def _parser() -> argparse.ArgumentParser:
     fitting = add("calibrate", "Set the threshold from the rollouts marked as successes.", _calibrate)
     fitting.add_argument("--alpha", type=float, default=0.05, help="share of false alarms (default: 0.05)")
     fitting.add_argument("--per-task", action="store_true", help="a threshold for each task")
-    fitting.add_argument("--band", action="store_true", help="a threshold that varies over the episode")
+    shape = fitting.add_mutually_exclusive_group()
+    shape.add_argument("--band", action="store_const", const=True, help="a threshold that varies over time")
+    shape.add_argument("--constant", dest="band", action="store_const", const=False, help="one for all times")
     fitting.add_argument("--since", type=int, default=1, metavar="N", help="leave out rollouts before N")
     replaying = add("replay", "Write a saved alarm as a web page.", _replay)
     replaying.add_argument("alarm", type=int, nargs="?", metavar="N", help="default: the newest")
     for name, text in _ORDERS.items():
         add(name, text)
+    text = "Replay a LeRobot dataset through a LeRobot policy, and record a layer's hidden states."
+    _add_record_options(commands.add_parser("record", help=text, description=text))
     return parser
+
+
+def _add_record_options(command: argparse.ArgumentParser) -> None:
+    add, reductions = command.add_argument, ("first", "last", "mean")
+    add("policy", metavar="POLICY", help="a checkpoint, as --policy.path takes it")
+    add("dataset", type=Path, metavar="DATASET")
+    add("--layer", required=True, help="its name among the policy's named_modules()")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder; or DATASET, to write into it")
+    add("--name", default="hidden", help="what --features will call them (default: hidden)")
+    add("--inputs", action="store_true", help="record what goes into the layer")
+    add("--position", choices=reductions, default="mean", help="of the action chunk (default: mean)")
+    add("--flow-step", choices=reductions, default="last", help="of the layer's calls (default: last)")
+    add("--axis", type=int, default=-1, help="the one with the features (default: -1)")
+    add("--device", default="cpu", help="cpu, cuda or mps (default: cpu)")
+
+
+def _record(given: argparse.Namespace) -> None:
+    try:
+        from .record import record
+        from .recorder import Recorder
+    except ImportError as error:
+        raise MonitorError(
+            f"Recording needs LeRobot ({error}). Run it in the policy's environment."
+        ) from None
+    options = {name: getattr(given, name) for name in ("layer", "position", "flow_step", "inputs", "axis")}
+    folder = record(
+        given.policy, given.dataset, given.out, given.name, given.device, partial(Recorder, **options)
+    )
+    print(f"The states are in {folder}. Next: fdjax separability {given.out} --features {given.name}")
 
 
 def _status(bundle: Bundle, _: argparse.Namespace) -> None:
     manifest, calibration = bundle.manifest, current_calibration(bundle)
-    print(f"{bundle.folder} is intact. It watches {' and '.join(manifest.cameras)} at {manifest.rate:g} Hz.")
+    watched = " and ".join((*manifest.cameras, *bundle.panel.features))
+    print(f"{bundle.folder} is intact. It watches {watched} at {manifest.rate:g} Hz.")
     if calibration is None:
         print("It has no threshold, so it only logs.")
     else:

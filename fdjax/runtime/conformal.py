@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +21,15 @@ _MIN_SPREAD_SHARE = 0.5
 _LEAST_SPREAD_SHARE = 0.1
 
 
+Families = Sequence[Hashable] | None
+"""For each success, a name that it shares with its perturbed siblings alone. None: there are no siblings."""
+
+
+def check_alpha(alpha: float, error: type[Exception]) -> None:
+    if not 0 < alpha < 1:
+        raise error(f"--alpha is {alpha}, but must lie between 0 and 1. For 5% false alarms, write 0.05.")
+
+
 def conformal_rank(count: int, alpha: float) -> int:
     """Which of `count` sorted peaks, from 1, is the threshold. Exact: floats misround (n + 1)(1 - alpha)."""
     return math.ceil((count + 1) * (1 - Fraction(str(alpha))))
@@ -30,13 +41,20 @@ def episodes_needed(alpha: float, band: bool = False) -> int:
     return max(math.ceil(needed / (1 - _SHAPE_SHARE)), needed + 2) if band else needed
 
 
-def conformal_threshold(peaks: Sequence[float], alpha: float) -> float:
-    """The order statistic that a new, exchangeable success exceeds with probability at most `alpha`."""
-    if len(peaks) < episodes_needed(alpha):
-        raise ValueError(f"alpha={alpha} needs {episodes_needed(alpha)} successes, not {len(peaks)}")
+def conformal_threshold(peaks: Sequence[float], alpha: float, families: Families = None) -> float:
+    """The order statistic that a new, exchangeable success exceeds with probability at most `alpha`.
+
+    Siblings are no independent samples: a family counts as one, which its successes share equally.
+    """
+    families = range(len(peaks)) if families is None else families
+    sizes = Counter(families)
+    if len(sizes) < episodes_needed(alpha):
+        raise ValueError(f"alpha={alpha} needs {episodes_needed(alpha)} successes, not {len(sizes)}")
     if not np.isfinite(peaks).all():
         raise ValueError("a calibration score is not finite")
-    return float(sorted(peaks)[conformal_rank(len(peaks), alpha) - 1])
+    order, wanted = np.argsort(peaks).tolist(), (len(sizes) + 1) * (1 - Fraction(str(alpha)))
+    ranks = accumulate(Fraction(1, sizes[families[place]]) for place in order)
+    return next(float(peaks[place]) for place, rank in zip(order, ranks, strict=True) if rank >= wanted)
 
 
 def outlying_peaks(peaks: Sequence[float]) -> list[int]:
@@ -53,7 +71,7 @@ def outlying_peaks(peaks: Sequence[float]) -> list[int]:
 class Threshold:
     """`centre + height * spread` at each step; past the last step, the last value holds.
 
-    A constant threshold has centre 0 and spread 1. `count` episodes gave the height.
+    A constant threshold has centre 0 and spread 1. `count` families of episodes gave the height.
     """
 
     height: float
@@ -62,17 +80,32 @@ class Threshold:
     spread: tuple[float, ...] = (1.0,)
 
     @classmethod
-    def constant(cls, curves: Sequence[Float[np.ndarray, "_step"]], alpha: float) -> Threshold:
-        return cls(conformal_threshold([float(curve.max()) for curve in curves], alpha), len(curves))
+    def constant(
+        cls, curves: Sequence[Float[np.ndarray, "_step"]], alpha: float, families: Families = None
+    ) -> Threshold:
+        height = conformal_threshold([float(curve.max()) for curve in curves], alpha, families)
+        return cls(height, len(curves if families is None else set(families)))
 
     @classmethod
-    def band(cls, curves: Sequence[Float[np.ndarray, "_step"]], alpha: float) -> Threshold:
-        """A functional band: 30% of the curves give its shape, and the others its height."""
-        if len(curves) < episodes_needed(alpha, band=True):
+    def band(
+        cls, curves: Sequence[Float[np.ndarray, "_step"]], alpha: float, families: Families = None
+    ) -> Threshold:
+        """A functional band: 30% of the families give its shape, and the others its height."""
+        families = range(len(curves)) if families is None else families
+        names = list(dict.fromkeys(families))
+        if len(names) < episodes_needed(alpha, band=True):
             raise ValueError(f"a band at alpha={alpha} needs {episodes_needed(alpha, band=True)} successes")
-        order = np.random.default_rng(0).permutation(len(curves))
-        split = max(math.floor(len(curves) * _SHAPE_SHARE), 2)
-        shaping, rest = [curves[i] for i in order[:split]], [curves[i] for i in order[split:]]
+        order = np.random.default_rng(0).permutation(len(names))
+        first = {names[place] for place in order[: max(math.floor(len(names) * _SHAPE_SHARE), 2)]}
+        shape = cls._shaped([curve for curve, name in zip(curves, families, strict=True) if name in first])
+        rest = [place for place, name in enumerate(families) if name not in first]
+        level = cls.constant(
+            [shape.standardise(curves[place]) for place in rest], alpha, [families[place] for place in rest]
+        )
+        return cls(level.height, level.count, shape.centre, shape.spread)
+
+    @classmethod
+    def _shaped(cls, shaping: Sequence[Float[np.ndarray, "_step"]]) -> Threshold:
         length = max(map(len, shaping))
         padded = np.stack([_held(curve, length) for curve in shaping])
         centre = padded.mean(axis=0)
@@ -81,9 +114,7 @@ class Threshold:
         spread = deviation[worst <= np.quantile(worst, _OUTLIER_QUANTILE, method="lower")].max(axis=0)
         # A few curves can agree at some step by chance, and that step would set the height for all.
         spread = np.maximum(spread, max(_MIN_SPREAD_SHARE * float(np.median(spread)), 1e-9))
-        shape = cls(0.0, 0, tuple(centre.tolist()), tuple(spread.tolist()))
-        height = conformal_threshold([float(shape.standardise(curve).max()) for curve in rest], alpha)
-        return cls(height, len(rest), shape.centre, shape.spread)
+        return cls(0.0, 0, tuple(centre.tolist()), tuple(spread.tolist()))
 
     def standardise(self, scores: Float[np.ndarray, "step"]) -> Float[np.ndarray, "step"]:
         """An episode's scores, from its first, in the units of `height`."""

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,20 +14,11 @@ from .alarm_clips import AlarmClips, Moment
 from .bundle import Bundle
 from .images import prepare_image
 from .rollouts import RolloutLog
-from .scoring import Scoring
+from .scoring import Scoring, Sight
 from .timeline import Interval
 from .verdict import Fault, Verdict
 
-if TYPE_CHECKING:
-    from jaxtyping import Float
-
 log = logging.getLogger("fdjax_runtime")
-
-
-class Sight(NamedTuple):
-    time: float
-    frames: Sequence[np.ndarray]
-    state: Float[np.ndarray, "joint"]
 
 
 @dataclass
@@ -52,7 +42,7 @@ class Episode:
         try:
             sight = self._prepared(sight)
             if mailbox.fault is None:
-                verdict = self._scoring.tick(*sight, interval)
+                verdict = self._scoring.tick(sight, interval)
         except Fault as fault:
             verdict = mailbox.fault = fault.verdict
         except Exception as error:  # Whatever stops the scoring must stop the robot.
@@ -61,14 +51,14 @@ class Episode:
         if verdict is not None and not verdict.fault:
             mailbox.verdicts.append(verdict)
         with self._recording():
-            self._clips.add(Moment(*sight, interval.commands[-1] if interval else None, verdict))
+            self._clips.add(_moment(sight, interval, verdict))
         if verdict is not None:
             self.record(verdict)
 
     def film(self, sight: Sight) -> None:
         """A frame after an alarm that is no tick, since the arm is held."""
         with self._recording():
-            self._clips.add(Moment(*self._prepared(sight), None, None))
+            self._clips.add(_moment(self._prepared(sight), None, None))
 
     def record(self, verdict: Verdict) -> None:
         begins = verdict.alarm and not self._alarming
@@ -114,3 +104,7 @@ class Episode:
             if not self._unwritable:
                 log.error("fdjax cannot write this episode's log or alarms (%s). It goes on watching.", error)
             self._unwritable = True
+
+
+def _moment(sight: Sight, interval: Interval | None, verdict: Verdict | None) -> Moment:
+    return Moment(sight.time, sight.frames, sight.state, interval.commands[-1] if interval else None, verdict)

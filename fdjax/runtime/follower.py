@@ -15,6 +15,7 @@ from lerobot.robots.so_follower import SOFollower, SOFollowerRobotConfig
 from .body import short_name
 from .controls import Listener
 from .episode import log
+from .fusion import Sitting
 from .guard import Guard, Pose, Reaction
 from .inputs import read_joints
 from .monitor import Monitor
@@ -181,10 +182,10 @@ class GuardedFollower(SOFollower):
     def _check_fit(self, monitor: Monitor) -> None:
         """Refuse at the start what would be a fault at the first step."""
         manifest, zeros = monitor.manifest, dict.fromkeys(self.action_features, 0.0)
-        if manifest.architecture.trunk is None:
+        if manifest.architecture.trunk is None or monitor.bundle.panel.features:
             raise MonitorError(
-                "This bundle takes precomputed features, which a follower does not have. Train on cameras, "
-                "or call the Monitor from the policy's own loop."
+                "This bundle takes features or hidden states, which a follower does not have. Train on "
+                "cameras alone, or call the Monitor from the policy's own loop."
             )
         if missing := set(map(short_name, manifest.cameras)) - set(map(short_name, self.cameras)):
             raise MonitorError(
@@ -197,6 +198,7 @@ class GuardedFollower(SOFollower):
         except Fault as fault:
             raise MonitorError(f"The bundle is not an SO follower's: {fault}") from None
         monitor.threshold(self.config.task)
+        Sitting(monitor.bundle.panel, self.config.task)
 
 
 def _called_from(functions: Container[str]) -> bool:

@@ -23,7 +23,7 @@ _IDLE_TRAVEL = 0.5
 def read_frames(frames: Mapping[str, Any], manifest: Manifest) -> list[np.ndarray]:
     """One per camera, not yet copied: an RGB image, or the trunk's features in the model's shape."""
     if not isinstance(frames, Mapping):
-        raise Fault("missing camera", f"the frames have no names. Give {{{manifest.cameras[0]!r}: image}}.")
+        raise Fault("missing camera", "the frames have no names. Give a mapping, such as {'wrist': image}.")
     named = {short_name(str(name)): frame for name, frame in frames.items() if frame is not None}
     for camera in manifest.cameras:
         if short_name(camera) not in named:
@@ -35,8 +35,25 @@ def read_frames(frames: Mapping[str, Any], manifest: Manifest) -> list[np.ndarra
     return [_frame(named[short_name(camera)], camera, manifest) for camera in manifest.cameras]
 
 
+def read_features(given: Mapping[str, Any], names: Sequence[str]) -> dict[str, Float[np.ndarray, "_feature"]]:
+    """Copied. The probe itself judges the values."""
+    vectors = {}
+    for name in names:
+        if given.get(name) is None:
+            raise Fault(
+                "features", f"there is no {name!r}. Run the policy first, and give it with the frames."
+            )
+        try:
+            vectors[name] = np.array(_array(given[name]), np.float32).ravel()
+        except (TypeError, ValueError):
+            raise Fault("features", f"{name!r} is not a vector of numbers. Give the recorder's.") from None
+    return vectors
+
+
 def read_joints(values: Any, names: Sequence[str], count: int, what: str) -> Float[np.ndarray, "count"]:
     """From numbers in training's order, or from a mapping by name, which may hold other things too."""
+    if not count:  # A probe alone reads no joints.
+        return np.zeros(0, np.float32)
     if isinstance(values, Mapping):
         given = dict(zip(plain_names(map(str, values)), values.values(), strict=True))
         if not names:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .body import Body
+from .channels import Scale
 from .conformal import Threshold
+from .fusion import UNSCALED, WORLD_MODEL
 from .readout import Scales
 from .verdict import MonitorError
 
 KIND = "fdjax bundle"
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,9 @@ class Architecture:
         return self.history - 1 + self.horizon
 
 
+NO_WORLD_MODEL = Architecture(None, (0, 0, 0), 0, False, "", 1, 0, 0, 0, 0, 0, False, False, "", 0, "")
+
+
 @dataclass(frozen=True)
 class Calibration:
     alpha: float
@@ -84,6 +89,7 @@ class Manifest:
     """A digest of all that a score depends on. Logs and thresholds made on the robot belong to it."""
     readout_revision: int
     cameras: tuple[str, ...]
+    """None for a probe alone, which has no world model and no joints either."""
     rate: float
     substeps: int
     body: Body
@@ -96,6 +102,9 @@ class Manifest:
     calibration: Calibration | None
     files: dict[str, str]
     """The SHA-256 of every other file."""
+    members: tuple[str, ...] = ()
+    votes: dict[str, Scale] = field(default_factory=lambda: {WORLD_MODEL: UNSCALED})
+    """The scale of each that joins the score."""
 
     def to_json(self) -> str:
         return sealed({"kind": KIND, "format": FORMAT} | asdict(self))
@@ -104,7 +113,9 @@ class Manifest:
     def from_json(cls, stored: dict[str, Any]) -> Manifest:
         shape, calibration = _tupled(stored["architecture"]), stored["calibration"]
         shape["trunk"] = shape["trunk"] and Trunk(**shape["trunk"])
-        values = {name: _tupled(stored[name]) for name in cls.__dataclass_fields__}
+        values = {name: _tupled(stored[name]) for name in cls.__dataclass_fields__ if name in stored}
+        if "votes" in values:
+            values["votes"] = {name: Scale(*scale) for name, scale in values["votes"].items()}
         values["body"], values["scales"] = Body(**values["body"]), Scales(**values["scales"])
         values["architecture"] = Architecture(**shape)
         values["calibration"] = calibration and Calibration.from_json(calibration)

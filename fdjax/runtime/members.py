@@ -6,6 +6,7 @@ It is written in NumPy, so that offline scoring and the robot run the same code.
 from __future__ import annotations
 
 import json
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -63,6 +64,17 @@ class Card:
     """The digest of the encoder whose latents it reads, if any."""
     features: tuple[str, ...] = ()
     """The per-frame vectors that it reads."""
+
+
+def member_path(folder: Path, name: str) -> Path:
+    """In a run, or in a bundle."""
+    return folder / "members" / f"{name}.safetensors"
+
+
+def copy_members(files: Mapping[str, Path], folder: Path) -> None:
+    for name, path in files.items():
+        member_path(folder, name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(path, member_path(folder, name))
 
 
 def member_bytes(card: Card, tensors: Mapping[str, np.ndarray]) -> bytes:

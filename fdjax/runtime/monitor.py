@@ -16,10 +16,10 @@ from .alarm_clips import SECONDS_AFTER
 from .bundle import Bundle
 from .calibration import current_calibration
 from .conformal import Threshold
-from .episode import Episode, Mailbox, Sight, log
-from .inputs import Stillness, read_frames, read_joints
+from .episode import Episode, Mailbox, log
+from .inputs import Stillness, read_features, read_frames, read_joints
 from .sample import TOLERANCE, deviation
-from .scoring import Scoring
+from .scoring import Scoring, Sight
 from .storage import check_writable
 from .timeline import Timeline
 from .twin.network import Network
@@ -78,24 +78,14 @@ class Monitor:
                 "%s has no threshold: it logs scores and reports faults, but raises no alarm.", bundle
             )
         check_writable(opened.records)
-        network = Network(opened, device)
-        error, stage = deviation(opened, network)
-        if error > (TOLERANCE if stage == "score" else _ROUGH_TOLERANCE):
-            raise MonitorError(
-                f"On {device}, the bundle's sample differs from JAX's by {error:.2g} in the {stage}. "
-                f"Install the bundle's own runtime (pip install {opened.folder}/runtime), or use the CPU."
-            )
-        if error > TOLERANCE:
-            log.warning(
-                "On %s, scores differ from the exported ones by %.1g. Calibrate on it.", device, error
-            )
+        network = _checked_network(opened, device) if opened.manifest.cameras else None
         worker = Worker(threads if threaded else 0)
         return cls(opened, network, worker, log_only, max_delay, check_views, clock)
 
     def __init__(
         self,
         bundle: Bundle,
-        network: Network,
+        network: Network | None,
         worker: Worker,
         log_only: bool,
         max_delay: float,
@@ -117,11 +107,12 @@ class Monitor:
         """An episode starts, and the last one has ended whole. `task` picks a per-task threshold."""
         if not self._stop.alive:
             raise MonitorError("This monitor is closed. Load it again.")
-        threshold = self.threshold(task or "")
+        scoring = Scoring(
+            self.bundle, self.network, task or "", self.threshold(task or ""), self._check_views
+        )
         with self._lock:
             self.end()
             self._worker.revive()
-            scoring = Scoring(self.bundle, self.network, threshold, self._check_views)
             self._episode = Episode(self.bundle, scoring, task or "", self._log_only)
             self._begin()
 
@@ -134,7 +125,10 @@ class Monitor:
         return self.calibration.threshold(task)
 
     def observe(self, frames: Mapping[str, Any], state: Any, time: float | None = None) -> Verdict:
-        """At every control step, before its command. `time` is in seconds, from any origin."""
+        """At every control step, before its command. `time` is in seconds, from any origin.
+
+        `frames` holds each camera's image, and each probe's vector, by name.
+        """
         with self._lock:
             if self._episode is None:
                 return _NO_EPISODE
@@ -218,10 +212,11 @@ class Monitor:
     def _see(self, episode: Episode, frames: Mapping[str, Any], state: Any, time: float) -> None:
         body, images = self.manifest.body, read_frames(frames, self.manifest)
         joints = read_joints(state, body.state_names, len(body.state_mean), "state")
+        features = read_features(frames, self.bundle.panel.features)
 
         def kept() -> Sight:
             self._kept_at = time
-            return Sight(time, [image.copy() for image in images], joints)
+            return Sight(time, [image.copy() for image in images], joints, features)
 
         if self._mailbox.fault is None:
             interval = self._timeline.frame(time)
@@ -274,6 +269,19 @@ class Monitor:
             return self.verdict
         self._latest = waiting[-1]
         return replace(next((verdict for verdict in waiting if verdict.alarm), self._latest), fresh=True)
+
+
+def _checked_network(bundle: Bundle, device: str | torch.device) -> Network:
+    network = Network(bundle, device)
+    error, stage = deviation(bundle, network)
+    if error > (TOLERANCE if stage == "score" else _ROUGH_TOLERANCE):
+        raise MonitorError(
+            f"On {device}, the bundle's sample differs from JAX's by {error:.2g} in the {stage}. "
+            f"Install the bundle's own runtime (pip install {bundle.folder}/runtime), or use the CPU."
+        )
+    if error > TOLERANCE:
+        log.warning("On %s, scores differ from the exported ones by %.1g. Calibrate on it.", device, error)
+    return network
 
 
 def _seconds(time: Any) -> float:
