@@ -6,12 +6,13 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings
-from fdjax.models.layers import Attention, Deep, Linear, Mlp, dropout, folded, layer_norm
+from fdjax.models.attention import Attention, Memory
+from fdjax.models.layers import Deep, Linear, Mlp, dropout, folded, layer_norm
 from fdjax.models.weights import Init
 
 Tokens = Float[Array, "frame patch width"]
-Memory = Float[Array, "2 head horizon depth"]
-"""One block's keys and values of the action tokens."""
+
+_ALL = slice(None)
 
 
 class Block(nnx.Module):
@@ -31,6 +32,7 @@ class Block(nnx.Module):
         memory: Memory | None,
         modulation: Float[Array, "4 3 1 1 width"],
         key: PRNGKeyArray | None,
+        frames: slice,
     ) -> Tokens:
         def modulated(x: Tokens, layer: int) -> Tokens:
             return layer_norm(x) * (1 + modulation[layer, 1]) + modulation[layer, 0]
@@ -39,12 +41,11 @@ class Block(nnx.Module):
             return modulation[layer, 2] * dropout(update, self.dropout, folded(key, layer))
 
         if self.over_time is not None:
-            x = x + gated(self.over_time(modulated(x, 0).swapaxes(0, 1)).swapaxes(0, 1), 0)
+            x = x[frames] + gated(self.over_time.over_frames(modulated(x, 0), frames), 0)
         x = x + gated(self.over_space(modulated(x, 1)), 1)
-        if self.to_actions is not None:
-            x = x + gated(
-                self.to_actions(modulated(x, 2).reshape(-1, x.shape[-1]), memory).reshape(x.shape), 2
-            )
+        if self.to_actions is not None and memory is not None:
+            recalled = self.to_actions.recall(modulated(x, 2).reshape(-1, x.shape[-1]), memory)
+            x = x + gated(recalled.reshape(x.shape), 2)
         return x + gated(self.mlp(modulated(x, 3)), 3)
 
 
@@ -67,8 +68,12 @@ class Stack(Deep):
         memories: list[Memory | None],
         condition: Float[Array, "width"],
         key: PRNGKeyArray | None,
+        frames: slice = _ALL,
     ) -> Tokens:
+        """The tokens of `frames`. The last block works on no others, since nothing would read them."""
         modulation = self.modulation(jax.nn.silu(condition)).reshape(14, 1, 1, -1)
+        shared = modulation[:12].reshape(4, 3, 1, 1, -1)
         for index, (block, memory) in enumerate(zip(self.blocks, memories, strict=True)):
-            x = self.through(block, x, memory, modulation[:12].reshape(4, 3, 1, 1, -1), folded(key, index))
+            wanted = frames if index == len(self.blocks) - 1 else _ALL
+            x = self.through(block, x, memory, shared, folded(key, index), wanted)
         return layer_norm(x) * (1 + modulation[13]) + modulation[12]

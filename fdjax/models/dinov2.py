@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
-from fdjax.models.layers import Linear, Mlp, attend, layer_norm, split_heads
+from fdjax.models.attention import attend, split_heads
+from fdjax.models.layers import Linear, Mlp, layer_norm
 from fdjax.models.weights import Init
 from fdjax.runtime.images import IMAGENET_MEAN, IMAGENET_STD
 
@@ -56,10 +58,12 @@ class Dinov2(nnx.Module):
     def __call__(self, images: UInt8[Array, "batch size size 3"]) -> Float[Array, "batch grid grid feature"]:
         """The patch tokens of the chosen blocks, concatenated. The residual stream is float32."""
         batch, grid = len(images), self.shape.grid
-        pixels = (images / 255 - jnp.array(IMAGENET_MEAN, ndmin=4)) / jnp.array(IMAGENET_STD, ndmin=4)
-        patches = (
-            pixels.reshape(batch, grid, PATCH, grid, PATCH, 3).swapaxes(2, 3).reshape(batch, grid**2, -1)
+        # A patch's rows move whole and as bytes; an innermost axis of three colours would not vectorise.
+        pixels = images.reshape(batch, grid, PATCH, grid, -1).swapaxes(2, 3).reshape(batch, grid**2, -1)
+        mean, deviation = (
+            np.tile(np.float32(each), (1, 1, PATCH**2)) for each in (IMAGENET_MEAN, IMAGENET_STD)
         )
+        patches = (jax.lax.optimization_barrier(pixels) / 255 - mean) / deviation
         prefix = jnp.repeat(self.prefix[...], batch, axis=0)
         x = jnp.concatenate([prefix, self.patches(patches) + self.positions[...]], axis=1)
         outputs = []

@@ -7,7 +7,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from fdjax.config.settings import ModelSettings
-from fdjax.models.layers import Encoder, Linear, Mlp, layer_norm, neighbourhoods, positions, time_features
+from fdjax.models.attention import Encoder
+from fdjax.models.layers import Linear, Mlp, layer_norm, neighbourhoods, positions, time_features
 from fdjax.models.layouts import WindowShape
 from fdjax.models.weights import Init
 from fdjax.models.world_model import Frames

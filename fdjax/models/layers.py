@@ -1,5 +1,6 @@
 """Building blocks that the networks share. Each acts on the last axes of any batch shape."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from fdjax.models.weights import Init
 
@@ -63,63 +64,8 @@ class Mlp(nnx.Module):
         return self.down(jax.nn.gelu(hidden, approximate=True))
 
 
-class Attention(nnx.Module):
-    """Multi-head attention with RMS-normalised queries and keys."""
-
-    def __init__(self, width: int, heads: int, dtype: DTypeLike, init: Init) -> None:
-        self.query = Linear(width, width, dtype, init)
-        self.key = Linear(width, width, dtype, init)
-        self.value = Linear(width, width, dtype, init)
-        self.out = Linear(width, width, dtype, init)
-        self.gain = nnx.Param(np.ones(width // heads, np.float32))
-        self.heads = heads
-
-    def remember(self, x: Float[Array, "*batch token width"]) -> Float[Array, "2 *batch head token depth"]:
-        """Keys and values, which can serve many calls."""
-        keys = rms_norm(split_heads(self.key(x), self.heads))
-        gain = jnp.broadcast_to(self.gain[...].astype(keys.dtype), keys.shape)
-        return jnp.stack([keys * gain, split_heads(self.value(x), self.heads)])
-
-    def __call__(
-        self,
-        x: Float[Array, "*batch token width"],
-        memory: Float[Array, "2 *batch head other depth"] | None = None,
-    ) -> Float[Array, "*batch token width"]:
-        keys, values = self.remember(x) if memory is None else memory
-        return self.out(attend(rms_norm(split_heads(self.query(x), self.heads)), keys, values))
-
-
-class Encoder(nnx.Module):
-    """Plain transformer layers."""
-
-    def __init__(self, width: int, heads: int, mlp: int, depth: int, dtype: DTypeLike, init: Init) -> None:
-        self.attentions = nnx.List([Attention(width, heads, dtype, init) for _ in range(depth)])
-        self.mlps = nnx.List([Mlp(width, mlp, width, dtype, init) for _ in range(depth)])
-
-    def __call__(self, x: Float[Array, "*batch token width"]) -> Float[Array, "*batch token width"]:
-        for attention, mlp in zip(self.attentions, self.mlps, strict=True):
-            x = x + attention(layer_norm(x))
-            x = x + mlp(layer_norm(x))
-        return x
-
-
 def positions(shape: tuple[int, ...], init: Init) -> nnx.Param:
     return nnx.Param(init(shape, 0.2))
-
-
-def split_heads(x: Float[Array, "*batch token width"], heads: int) -> Float[Array, "*batch head token depth"]:
-    return x.reshape(*x.shape[:-1], heads, -1).swapaxes(-2, -3)
-
-
-def attend(
-    queries: Float[Array, "*batch head token depth"],
-    keys: Float[Array, "*batch head other depth"],
-    values: Float[Array, "*batch head other depth"],
-) -> Float[Array, "*batch token width"]:
-    logits = jnp.einsum("...qd,...kd->...qk", queries, keys, preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(logits * queries.shape[-1] ** -0.5).astype(values.dtype)
-    mixed = jnp.einsum("...qk,...kd->...qd", weights, values).swapaxes(-2, -3)
-    return mixed.reshape(*mixed.shape[:-2], -1)
 
 
 def rms_norm(x: Float[Array, "*batch width"], epsilon: float = NORM_EPSILON) -> Float[Array, "*batch width"]:
@@ -141,7 +87,16 @@ def dropout(x: Float[Array, "*shape"], rate: float, key: PRNGKeyArray | None) ->
     """Does nothing without a key."""
     if key is None or not rate:
         return x
-    return jnp.where(jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
+    return jnp.where(_hashed_bits(key, x.shape) >= np.uint32(rate * 2**32), x / (1 - rate), 0)
+
+
+def _hashed_bits(key: PRNGKeyArray, shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
+    """MurmurHash3's finaliser of each place, keyed twice. Threefry takes ten times the work, unfused."""
+    first, second = jax.random.bits(key, (2,), jnp.uint32)
+    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) + first
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B) + second
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
 
 
 def folded(key: PRNGKeyArray | None, index: int) -> PRNGKeyArray | None:

@@ -10,7 +10,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings
-from fdjax.models.blocks import Memory, Stack, Tokens
+from fdjax.models.attention import Memory
+from fdjax.models.blocks import Stack, Tokens
 from fdjax.models.layers import Linear, neighbourhoods, positions
 from fdjax.models.weights import Init
 
@@ -70,17 +71,19 @@ class PublishedBranch(nnx.Module):
     def velocity(
         self, view: View, point: Frame, time: Float[Array, ""], condition: Vector, key: PRNGKeyArray | None
     ) -> Frame:
-        return _frame(self.head(self._tokens(view, point, condition, key)[-1]), point)
+        return _frame(self.head(self._tokens(view, point, condition, key, slice(-1, None))), point)
 
     def next_frame(self, view: View, condition: Vector, key: PRNGKeyArray | None) -> Frame:
         """With zeros in the target's slot, from the tokens of the history's last frame."""
         assert self.next_head is not None
         blank = jnp.zeros_like(view.mean)
-        return _frame(self.next_head(self._tokens(view, blank, condition, key)[-2]), blank)
+        return _frame(self.next_head(self._tokens(view, blank, condition, key, slice(-2, -1))), blank)
 
-    def _tokens(self, view: View, point: Frame, condition: Vector, key: PRNGKeyArray | None) -> Tokens:
+    def _tokens(
+        self, view: View, point: Frame, condition: Vector, key: PRNGKeyArray | None, frame: slice
+    ) -> Float[Array, "patch width"]:
         target = _flat(self.stem(point)[None] + self._positions()[-1:])
-        return self.flow(jnp.concatenate([view.tokens, target]), view.memories, condition, key)
+        return self.flow(jnp.concatenate([view.tokens, target]), view.memories, condition, key, frame)[0]
 
     def _positions(self) -> Float[Array, "frame rows columns width"]:
         return self.times[...] + self.rows[...] + self.columns[...]

@@ -8,7 +8,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings
-from fdjax.models.layers import Encoder, Linear, Mlp, folded, positions, time_features
+from fdjax.models.attention import Encoder
+from fdjax.models.layers import Linear, Mlp, folded, positions, time_features
 from fdjax.models.layouts import FastBranch, PublishedBranch, Vector, View, WindowShape
 from fdjax.models.weights import Init
 

@@ -22,7 +22,7 @@ def test_rematerialising_keeps_the_gradient_and_stores_less_for_it():
             return (stack(x, [None], x[0, 0], jax.random.key(0)) * x).sum()
 
         gradients.append(jax.tree.leaves(jax.jit(jax.grad(loss))(stack)))
-        residuals = jax.eval_shape(lambda stack: jax.vjp(loss, stack)[1], stack)  # noqa: B023
+        residuals = jax.eval_shape(lambda stack: jax.vjp(loss, stack)[1], stack)
         stored.append(sum(leaf.size for leaf in jax.tree.leaves(residuals)))
     for plain, again in zip(*gradients, strict=True):
         np.testing.assert_allclose(again, plain, atol=1e-3)
