@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,11 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
+from av.packet import Packet
+from av.video.reformatter import VideoReformatter
 from jaxtyping import UInt8
 
+from fdjax.data.threads import cores
 from fdjax.errors import EpisodeError
 
 Image = UInt8[np.ndarray, "height width 3"]
@@ -22,6 +25,15 @@ MAX_PIXELS = 2**25
 # The decoders hold to this themselves, also where a header understates the size.
 _LIMITED = {"max_pixels": str(MAX_PIXELS)}
 _TOO_LARGE = f"more than {MAX_PIXELS:,} pixels, the limit for a frame"
+
+
+@dataclass(frozen=True)
+class _Index:
+    stamps: list[int]
+    """When each row's frame is shown."""
+    digest: str
+    """Of the packets that decode to those frames."""
+    count: int
 
 
 @dataclass(frozen=True)
@@ -36,23 +48,32 @@ class VideoSpan:
 
     def content(self) -> str:
         """A digest of the compressed frames, wherever in whichever file they lie. Decodes nothing."""
-        return self._index()[1]
+        return self._index().digest
+
+    def count(self) -> int:
+        """Its frames, which may be more than the rows."""
+        return self._index().count
 
     def read(self, rows: Sequence[int]) -> Iterator[Image]:
         """The frames of `rows`, which ascend. Only these are converted to RGB."""
-        stamps = self._index()[0]
+        stamps = self._index().stamps
         with self._open() as container:
             stream = container.streams.video[0]
-            stream.thread_type, stream.codec_context.options = "AUTO", dict(_LIMITED)
-            frames = container.decode(stream)
+            stream.codec_context.options = dict(_LIMITED)
+            # Several episodes decode at once, which takes less work than sharing one among many threads.
+            stream.thread_type, stream.codec_context.thread_count = "AUTO", min(max(cores() // 4, 1), 4)
+            packets: Iterable[Packet | None] = container.demux(stream)
+            if stream.codec_context.codec.canonical_name == "av1":
+                packets = _needed(container.demux(stream), {stamps[row] for row in rows})
+            frames = (frame for packet in packets for frame in stream.decode(packet))
+            converter = VideoReformatter()
             for row in rows:
                 frame = next((item for item in frames if (item.pts or 0) >= stamps[row]), None)
                 if frame is None or frame.pts != stamps[row] or frame.is_corrupt:
                     raise EpisodeError(f"frame {row} cannot be decoded from {self.path}")
-                yield frame.to_ndarray(format="rgb24")
+                yield converter.reformat(frame, format="rgb24").to_ndarray()
 
-    def _index(self) -> tuple[list[int], str]:
-        """The presentation stamp of each row, and the digest of the packets that decode to them."""
+    def _index(self) -> _Index:
         half = 0.5 / self.fps
         packets: list[tuple[int, bytes]] = []
         with self._open() as container:
@@ -75,13 +96,13 @@ class VideoSpan:
         if len(stamps) < self.length:
             raise EpisodeError(f"{self.path} has {len(stamps)} frames for the episode's {self.length} rows")
         self._check_gaps(stamps)
-        stamps = stamps[: self.length]
+        count, stamps = len(stamps), stamps[: self.length]
         last = max(index for index, (pts, _) in enumerate(packets) if pts <= stamps[-1])
         lead = sum(pts < stamps[0] for pts, _ in packets)
         hashed = b"".join(
             [header, f"{lead},{self.length}".encode(), *(item for _, item in packets[: last + 1])]
         )
-        return stamps, hashlib.sha256(hashed).hexdigest()[:32]
+        return _Index(stamps, hashlib.sha256(hashed).hexdigest()[:32], count)
 
     def _check_gaps(self, stamps: Sequence[int]) -> None:
         """After a dropped frame, each later one would be paired with the row before its own."""
@@ -117,6 +138,25 @@ class VideoSpan:
                 yield container
         except av.FFmpegError as error:
             raise EpisodeError(f"{self.path} cannot be decoded ({error.strerror})") from None
+
+
+def _needed(packets: Iterable[Packet], stamps: set[int]) -> Iterator[Packet | None]:
+    """The packets from each keyframe up to a wanted frame, then None, which drains the decoder.
+
+    In AV1, packets come in the order shown, and nothing refers back past a keyframe. Other codecs may.
+    """
+    held: list[Packet] = []
+    last = max(stamps, default=None)
+    for packet in packets:
+        if packet.is_keyframe:
+            held.clear()
+        held.append(packet)
+        if packet.pts in stamps:
+            yield from held
+            held.clear()
+            if packet.pts == last:
+                break
+    yield None
 
 
 def decode_image(encoded: bytes | Path) -> Image:

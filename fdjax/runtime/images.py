@@ -16,18 +16,20 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 def prepare_image(image: UInt8[np.ndarray, "height width 3"], size: int) -> UInt8[np.ndarray, "size size 3"]:
     """Squeeze the whole frame into a square. A crop would hide the edges, where the gripper is."""
-    rows = _resize_rows(image, size)
-    columns = _resize_rows(np.ascontiguousarray(rows.swapaxes(0, 1)), size)
-    return np.rint(columns.swapaxes(0, 1)).astype(np.uint8, order="C")
+    columns = _resize_rows(_transposed(_resize_rows(image, size)), size)
+    return _transposed(np.rint(columns).astype(np.uint8))
 
 
 def _resize_rows(image: np.ndarray, size: int) -> Float[np.ndarray, "size width 3"]:
-    # A few gathers rather than a matrix product: BLAS threads would compete with the network for the cores.
+    # A gather rather than a matrix product: BLAS threads would compete with the network for the cores.
     sources, weights = _taps(len(image), size)
-    resized = np.zeros((size, *image.shape[1:]), np.float32)
-    for source, weight in zip(sources, weights, strict=True):
-        resized += image[source] * weight[:, None, None]
-    return resized
+    return np.einsum("ts,tsx->sx", weights, image[sources].reshape(*sources.shape, -1)).reshape(size, -1, 3)
+
+
+def _transposed(image: np.ndarray) -> np.ndarray:
+    """Each pixel moves as one item, which is far quicker than a colour at a time."""
+    pixels = image.view(f"V{3 * image.itemsize}")
+    return np.ascontiguousarray(pixels.swapaxes(0, 1)).view(image.dtype)
 
 
 @lru_cache(maxsize=16)

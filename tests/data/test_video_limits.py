@@ -3,6 +3,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+import toy
 
 from fdjax.data import video
 from fdjax.data.video import VideoSpan, decode_image
@@ -47,3 +48,14 @@ def test_frames_past_the_limit_are_refused(tmp_path, monkeypatch):
     encoder.width, encoder.height, encoder.pix_fmt = 8192, 4097, "monob"
     with pytest.raises(EpisodeError, match="the limit"):
         decode_image(bytes(encoder.encode(av.VideoFrame(8192, 4097, "monob"))[0]))
+
+
+@pytest.mark.parametrize("rows", [range(0, 20, 3), [1], [7, 8, 19], []])
+def test_skipping_av1_packets_gives_the_frames_of_a_whole_decode(tmp_path, rows):
+    frames = np.stack([np.tile(toy.view(np.array([3.0 * k, k])), (2, 2, 1)) for k in range(24)])
+    toy.write_video(tmp_path / "a.mp4", frames, codec="libsvtav1", options={"g": "4", "preset": "12"})
+    with av.open(str(tmp_path / "a.mp4")) as container:
+        whole = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    span = VideoSpan(tmp_path / "a.mp4", 0.3, np.inf, 20, 10)
+    np.testing.assert_array_equal(list(span.read(rows)), [whole[3 + row] for row in rows])
+    assert span.count() == 21
