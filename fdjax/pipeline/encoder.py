@@ -1,18 +1,23 @@
 """Frames to latents: the trunk, then the VAE, with the latent cache in front."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import islice
+from typing import Generic, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.sharding import Mesh
 from jaxtyping import Float, Float16
 
+from fdjax.cache_folder import cache_root
 from fdjax.data.augment import relit
-from fdjax.data.cache import ArrayCache, cache_root
+from fdjax.data.cache import ArrayCache
 from fdjax.data.episodes import Episode
+from fdjax.data.threads import read_ahead
 from fdjax.errors import EpisodeError
 from fdjax.files import digest, file_digest
 from fdjax.models.dinov2 import Dinov2
@@ -22,13 +27,16 @@ from fdjax.pipeline.run import Run
 from fdjax.pipeline.tensor_files import read_tensors
 from fdjax.runtime.images import prepare_image
 from fdjax.training.devices import local_mesh
-from fdjax.training.inference import Inference
+from fdjax.training.inference import Inference, host_threads, packed
 
-FeatureChunks = Iterator[Float16[np.ndarray, "frame rows columns feature"]]
+Tag = TypeVar("Tag")
+Features = Float16[np.ndarray, "frame rows columns feature"]
 Latents = Float[np.ndarray, "tick rows columns channel"]
 
 # Part of every cache key. Raise it with any change to the code that alters a latent.
 _REVISION = 1
+# For each thread that decodes.
+_READ_AHEAD_BYTES = 48 * 2**20
 
 
 @dataclass(frozen=True)
@@ -51,13 +59,21 @@ class Footage:
         return Footage(self.episode, self.view, self.rows, digest(self.key, copy), copy) if copy else self
 
 
+@dataclass
+class _Order(Generic[Tag]):
+    tag: Tag
+    missing: list[Footage]
+    error: EpisodeError | None = None
+
+
 class Encoder:
     """Loads each network only when a frame needs it."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, mesh: Mesh | None = None) -> None:
         self.run = run
+        self._mesh = mesh or local_mesh()
         self.cache = ArrayCache(cache_root() / "latents")
-        self._batch = run.settings.compute.batch * local_mesh().size
+        self._batch = run.settings.compute.batch * self._mesh.size
 
     @cached_property
     def trunk_key(self) -> str:
@@ -68,22 +84,44 @@ class Encoder:
     def key(self, footage: Footage) -> str:
         return digest(self._key, footage.key)
 
-    def latents(self, footage: Footage, known: Float16[np.ndarray, "frame ..."] | None = None) -> Latents:
-        """Memory-mapped from the cache.
-
-        `known` holds the features of the first frames, if some are at hand.
-        """
+    def latents(self, footage: Footage, known: Features | None = None) -> Latents:
+        """Memory-mapped from the cache. `known` holds the footage's features, if they are at hand."""
         key = self.key(footage)
         if key not in self.cache:
-            count = 0 if known is None else len(known)
-            stored = self._batched(() if known is None else known)
-            features = chain(stored, self.features(self.frames(footage, count, len(footage.rows))))
-            self.cache.write(key, self._vae(features), len(footage.rows))
+            for _, error in self.embed([(key, [footage])], lambda _: known):
+                if error is not None:
+                    raise error
         return self.cache.read(key)
+
+    def embed(
+        self,
+        jobs: Iterable[tuple[Tag, Iterable[Footage]]],
+        known: Callable[[Footage], Features | None] = lambda _: None,
+    ) -> Iterator[tuple[Tag, EpisodeError | None]]:
+        """Each job's tag, in order, once its footage is in the cache or has proved unreadable.
+
+        Threads decode the next jobs meanwhile. Footage whose features are all `known` skips the trunk.
+        """
+        orders = (_Order(tag, [one for one in many if self._lacks(one, known)]) for tag, many in jobs)
+        depth = max(_READ_AHEAD_BYTES // (self._batch * self._frame_bytes), 1)
+        decoded = read_ahead(((order, self._decoded(order)) for order in orders), host_threads(), depth)
+        for order, latents in self.encode_all(decoded):
+            for footage in () if order.error else order.missing:
+                count = len(footage.rows)
+                self.cache.write(self.key(footage), [latents[:count]], count)
+                latents = latents[count:]
+            yield order.tag, order.error
+
+    def encode_all(self, jobs: Iterable[tuple[Tag, Iterable[np.ndarray]]]) -> Iterator[tuple[Tag, Latents]]:
+        """Each job's chunks of frames, past the cache. The features never leave the devices.
+
+        The trunk and the VAE stay two programs, so that stored features give the very same latents.
+        """
+        return packed(lambda frames: self.vae.launch(self.trunk.launch(frames)), self._batch, jobs)
 
     def encode(self, frames: Iterable[np.ndarray]) -> Latents:
         """Frames as `frames` gives them, past the cache."""
-        return np.concatenate(list(self._vae(self.features(frames))))
+        return next(self.encode_all([(None, self._batched(frames))]))[1]
 
     def frames(self, footage: Footage, start: int, stop: int) -> Iterator[np.ndarray]:
         """What the trunk takes: resized images, or the precomputed features that replace it."""
@@ -96,10 +134,10 @@ class Encoder:
         prepared = (prepare_image(image, trunk.image_size) for image in images)
         return relit(prepared, int(footage.key[:8], 16), start) if footage.copy else prepared
 
-    def features(self, frames: Iterable[np.ndarray]) -> FeatureChunks:
-        batches = self._batched(frames)
-        for first in batches:
-            yield from self._trunk(chain([first], batches))
+    def features(self, frames: Iterable[np.ndarray]) -> Iterator[Features]:
+        """A thread decodes while the trunk works."""
+        for _, batches in read_ahead([(None, self._batched(frames))], threads=0, depth=2):
+            yield from self.trunk(batches)
 
     def build_vae(self, init: Init) -> Vae:
         return Vae(self.run.record.feature_shape, self.run.settings.vae, self._dtype, init)
@@ -113,17 +151,40 @@ class Encoder:
         return digest(self.trunk_key, file_digest(self.run.tensor_file("vae")))
 
     @cached_property
-    def _trunk(self) -> Inference:
+    def trunk(self) -> Inference:
         shape, batch = self.run.record.trunk, self.run.settings.compute.batch
         if shape is None:
-            return Inference(nnx.Module(), lambda _, features: unit_features(features), batch)
+            return Inference(nnx.Module(), lambda _, features: unit_features(features), batch, self._mesh)
         trunk = restored(partial(Dinov2, shape, self._dtype), read_tensors(self.run.tensor_file("trunk")))
-        return Inference(trunk, lambda trunk, images: unit_features(trunk(images)), batch)
+        return Inference(trunk, lambda trunk, images: unit_features(trunk(images)), batch, self._mesh)
 
     @cached_property
-    def _vae(self) -> Inference[Vae]:
+    def vae(self) -> Inference[Vae]:
         vae = restored(self.build_vae, read_tensors(self.run.tensor_file("vae")))
-        return Inference(vae, Vae.__call__, self.run.settings.compute.batch)
+        return Inference(vae, Vae.__call__, self.run.settings.compute.batch, self._mesh)
+
+    @property
+    def _frame_bytes(self) -> int:
+        record = self.run.record
+        return 3 * record.trunk.image_size**2 if record.trunk else 4 * math.prod(record.feature_shape)
+
+    def _lacks(self, footage: Footage, known: Callable[[Footage], Features | None]) -> bool:
+        """Whether its frames must be read. Known features go into the cache here."""
+        key = self.key(footage)
+        if key in self.cache:
+            return False
+        features = known(footage)
+        if features is None or len(features) < len(footage.rows):
+            return True
+        self.cache.write(key, self.vae(self._batched(features)), len(footage.rows))
+        return False
+
+    def _decoded(self, order: _Order) -> Iterator[np.ndarray]:
+        try:
+            for footage in order.missing:
+                yield from self._batched(self.frames(footage, 0, len(footage.rows)))
+        except EpisodeError as error:
+            order.error = error
 
     def _batched(self, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         remaining = iter(frames)
