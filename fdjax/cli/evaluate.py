@@ -67,5 +67,10 @@ def print_evaluation(result: "Evaluation") -> None:
                 for row in metrics["episodes"][:_RANKED]
             ),
         )
+    if metrics["cells"]:
+        print()
+        titles, cells = wording.cell_table(metrics)
+        print_table(titles, ([item.value for item in row] for row in cells))
+        print(wording.cell_note(metrics))
     print("", wording.threshold_note(metrics), *wording.notes(metrics), sep="\n")
     print(f"\nMetrics: {result.metrics_path}\nReport:  {result.report_path}")

@@ -71,7 +71,7 @@ def gather(
     groups = []
     for dataset, judgments, named in opened:
         try:
-            _check_views(dataset, views, strict=not named)
+            check_views(dataset, views, strict=not named)
             if judged and judgments is None and not named:
                 raise UserError("it has no judgments, unlike others here, so its successes are not known")
             chosen = dataset.episodes(selection) if named else _among(dataset, wanted)
@@ -82,7 +82,7 @@ def gather(
                 raise
             left_out.append(Omission(dataset.name, None, _clause(error)))
             continue
-        reasons = [(episode, _objection(episode, judgments)) for episode in chosen]
+        reasons = [(episode, objection(episode, judgments)) for episode in chosen]
         left_out += [Omission(dataset.name, episode.meta.index, why) for episode, why in reasons if why]
         if kept := [episode for episode, why in reasons if not why]:
             groups.append(kept)
@@ -137,7 +137,7 @@ def _default_view(opened: Sequence[_Opened]) -> str:
     return WRIST if differ else name
 
 
-def _check_views(dataset: Dataset, views: Sequence[str], strict: bool) -> None:
+def check_views(dataset: Dataset, views: Sequence[str], strict: bool) -> None:
     """If `strict`, a camera named wrist is not taken where the dataset says that it is elsewhere."""
     if strict and WRIST in views and not dataset.settings.features:
         if not dataset.wrists:
@@ -154,7 +154,8 @@ def _among(dataset: Dataset, wanted: set[int]) -> list[Episode]:
     return [dataset.episode(index) for index in sorted(present)]
 
 
-def _objection(episode: Episode, judgments: Judgments | None) -> str | None:
+def objection(episode: Episode, judgments: Judgments | None) -> str | None:
+    """Why an episode is not one to train on."""
     settings = episode.dataset.settings
     if settings.demonstrations and not is_demonstration(episode):
         return f"it is not a demonstration ({settings.demonstrations})"

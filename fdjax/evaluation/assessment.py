@@ -107,11 +107,44 @@ def assess(
         "over_draws": draws | _figures(drawn, None) if drawn else None,
         "successes_for_draws": episodes_needed(alpha, band) + 1,
         "timer": {"source": timer_source, **_figures(timer_alarms, timed)},
+        "successes_to_calibrate": episodes_needed(alpha, band),
+        "cells": _cells(entries, stored, alpha, band),
         "threshold": _described(thresholds, stored, rule),
         "unscored": [asdict(entry.result) for entry in entries if isinstance(entry.result, Unscored)],
         "episodes": [asdict(verdict) for verdict in verdicts],
     }
     return Assessment(metrics, curves, thresholds)
+
+
+def _cells(entries: Sequence[Entry], stored: Stored | None, alpha: float, band: bool) -> list[Metrics]:
+    """The figures of each task and policy; none if all episodes share both."""
+    groups: dict[tuple[str, str], list[tuple[Entry, Case]]] = {}
+    for entry in entries:
+        # Unlike training, the stored calibration leaves an episode's scores as they are. A cell's own
+        # thresholds may use its episodes, which are often all the successes that there are.
+        trained_on = entry.excluded and entry.used_for == "training"
+        if isinstance(entry.result, Curve) and entry.label and not trained_on:
+            groups.setdefault((entry.task, entry.policy), []).append((entry, Case(entry.result, entry.label)))
+    cells, needed = [], episodes_needed(alpha, band)
+    for (task, policy), members in sorted(groups.items()) if len(groups) > 1 else ():
+        cases = [case for _, case in members]
+        fresh = [case for entry, case in members if not entry.excluded]
+        usable = sum(map(can_calibrate, cases))
+        size = draw_size(usable, alpha, band) or needed
+        under_stored = stored and under_threshold(fresh, stored.thresholds.__getitem__)
+        cells.append(
+            {
+                "task": task,
+                "policy": policy,
+                "failures": sum(not case.label.success for case in cases),
+                "successes": sum(case.label.success for case in cases),
+                "too_few_successes": usable < needed,
+                **_figures(over_draws(cases, alpha, size, band) if usable >= needed else None, cases),
+                "timer": _flat({"auroc": peak_auroc(timer(cases))}),
+                "stored": _figures(under_stored, None) if under_stored else None,
+            }
+        )
+    return cells
 
 
 def _timer_thresholds(stored: Stored) -> dict[str, Threshold]:

@@ -36,6 +36,7 @@ class Entry:
     label: Label | None = None
     used_for: Use | None = None
     """What the run has already done with this recording. Scaling the score counts as training."""
+    policy: str = ""
 
     @property
     def excluded(self) -> bool:
@@ -50,6 +51,7 @@ class Verdict:
     episode_index: int
     outcome: Outcome
     task: str
+    policy: str
     success: bool | None
     category: str
     mode: str
@@ -79,6 +81,7 @@ def judge(entry: Entry, threshold: Threshold | None) -> Verdict:
         episode_index=curve.episode_index,
         outcome="unscored",
         task=entry.task,
+        policy=entry.policy,
         success=label.success if label else None,
         category=label.category if label else "",
         mode=label.mode if label else "",

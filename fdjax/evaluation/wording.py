@@ -30,6 +30,7 @@ FIGURES = {
     "equal_length_auroc": ("Equal-length AUROC", "{:.3f}"),
 }
 
+_TOO_FEW = "too few"
 _SOURCES = {"stored": "stored threshold", "draws": "over draws"}
 
 
@@ -61,6 +62,38 @@ def figure_table(metrics: Metrics) -> tuple[list[str], list[tuple[str, list[Cell
         if metrics[name] is not None
     ]
     return list(columns), rows
+
+
+def cell_table(metrics: Metrics) -> tuple[list[str], list[list[Cell]]]:
+    """The columns' titles, and a row for each task and policy."""
+    cells = metrics["cells"]
+    names = ["task", *(["policy"] if any(item["policy"] for item in cells) else [])]
+    rows = []
+    for item in cells:
+        row = {name.title(): Cell(item[name] or "(none)") for name in names} | {
+            "Failures": Cell(f"{item['failures']:,}"),
+            "Successes": Cell(f"{item['successes']:,}"),
+            "AUROC": cell(item, "auroc"),
+            "Equal-length AUROC": cell(item, "equal_length_auroc"),
+            "Timer's AUROC": cell(item["timer"], "auroc"),
+        }
+        for title, name in (("Detection", "detection_rate"), ("False alarms", "false_alarm_rate")):
+            row[title] = Cell(_TOO_FEW) if item["too_few_successes"] else cell(item, name)
+        if item["stored"]:
+            row["Detection, stored"] = cell(item["stored"], "detection_rate")
+        rows.append(row)
+    return list(rows[0]) if rows else [], [list(row.values()) for row in rows]
+
+
+def cell_note(metrics: Metrics) -> str:
+    cells = metrics["cells"]
+    note = "Detection and false alarms are means over thresholds drawn from each row's own successes."
+    if few := sum(item["too_few_successes"] for item in cells):
+        note += (
+            f" Too few successes to calibrate: {few} of {len(cells)} rows have fewer than the "
+            f"{metrics['successes_to_calibrate']} that a threshold needs."
+        )
+    return note + (" Stored: under the run's own threshold." if metrics["source"] == "stored" else "")
 
 
 def census(metrics: Metrics) -> str:

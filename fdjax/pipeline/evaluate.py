@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 
 from fdjax.config.loading import Overrides
+from fdjax.data.demonstrations import policies, without_demonstrations
 from fdjax.data.episodes import Episode
 from fdjax.data.labels import read_labels
 from fdjax.data.selection import Episodes, short_name
@@ -23,6 +24,7 @@ from fdjax.pipeline.calibration import Calibration
 from fdjax.pipeline.run import open_run
 from fdjax.pipeline.score import check_outside
 from fdjax.pipeline.scorer import Scored, Scorer
+from fdjax.remote.bucket import local_output
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,9 @@ def evaluate(
     """
     if alpha is not None and not 0 < alpha < 1:
         raise UserError(f"--alpha is {alpha}, but must lie between 0 and 1. For 5% false alarms, write 0.05.")
-    opened, folder = open_run(run, overrides), Path(out)
+    folder, opened = local_output(out), open_run(run, overrides)
     scorer = Scorer(opened)
-    chosen = scorer.select(dataset, episodes)
+    chosen = without_demonstrations(scorer.select(dataset, episodes))
     check_outside(folder, chosen[0].dataset.root)
     check_replaceable(folder)
     known, calibration = read_labels(chosen, labels) or {}, scorer.calibration(chosen)
@@ -66,14 +68,14 @@ def evaluate(
         shelf = _Shelf(file, opened.settings.data.cameras)
         entries: list[Entry] = []
         successes: dict[str, Curve] = {}
-        for episode, result in zip(chosen, scorer.score_all(chosen), strict=True):
+        for episode, policy, result in zip(chosen, policies(chosen), scorer.score_all(chosen), strict=True):
             task, label = episode.meta.task, known.get(episode.meta.index)
             if isinstance(result, Unscored):
-                entries.append(Entry(result, task, label))
+                entries.append(Entry(result, task, label, policy=policy))
                 continue
             shelf.put(result)
             fingerprint = episode.fingerprint(opened.views)
-            entries.append(Entry(result.curve, task, label, uses.get(fingerprint)))
+            entries.append(Entry(result.curve, task, label, uses.get(fingerprint), policy))
             if label and label.success:
                 successes.setdefault(fingerprint, result.curve)
         assessment = assess(

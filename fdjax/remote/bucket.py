@@ -40,6 +40,15 @@ def in_bucket(location: str | Path) -> bool:
     return str(location).startswith("gs:/")
 
 
+def local_output(out: str | Path) -> Path:
+    """For results that only go to this machine. gs://... would otherwise become a folder named `gs:`."""
+    if in_bucket(out):
+        raise UserError(
+            "Only a run can be written to gs://. Give --out a local path, and copy it from there."
+        )
+    return Path(out)
+
+
 def in_parallel(transfer: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, for work that waits on the network."""
     with ThreadPoolExecutor(_TRANSFERS) as pool:
