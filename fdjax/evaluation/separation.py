@@ -76,9 +76,9 @@ class _Study:
         random, count = np.random.default_rng(0), self.families.max() + 1
         draws = random.multinomial(count, np.full(count, 1 / count), _RESAMPLES)[:, self.families]
         resamples = (np.repeat(np.arange(len(scores)), times) for times in draws)
-        values = [_auroc(scores[at], self.failed[at], self.tasks[at]) for at in resamples]
+        values = [within_task_auroc(scores[at], self.failed[at], self.tasks[at]) for at in resamples]
         low, high = np.nanquantile(values, [0.025, 0.975]).tolist()
-        value = _auroc(scores, self.failed, self.tasks)
+        value = within_task_auroc(scores, self.failed, self.tasks)
         return widened_auroc(Estimate(value=value, low=low, high=high), *self.counts())
 
 
@@ -103,7 +103,7 @@ def separate(rollouts: Sequence[Rollout]) -> Separability:
     }
     p_value, share = None, float(np.median((cuts / lengths)[~failed]))
     if seen is not None:
-        true, *chance = (_auroc(*pair, tasks) for pair in zip(seen.T, labels.T, strict=True))
+        true, *chance = (within_task_auroc(*pair, tasks) for pair in zip(seen.T, labels.T, strict=True))
         low, high = np.quantile(chance, [0.025, 0.975]).tolist()
         estimates["shuffled_auroc"] = Estimate(value=float(np.mean(chance)), low=low, high=high)
         p_value = (1 + sum(value >= true for value in chance)) / (1 + len(chance))
@@ -185,7 +185,7 @@ def _shuffles(study: _Study) -> Bool[np.ndarray, "shuffle rollout"]:
     return shuffles
 
 
-def _auroc(
+def within_task_auroc(
     scores: Float[np.ndarray, "rollout"],
     failed: Bool[np.ndarray, "rollout"],
     tasks: Int[np.ndarray, "rollout"],

@@ -8,13 +8,13 @@ from pathlib import Path
 from fdjax.config.loading import Overrides
 from fdjax.data.demonstrations import without_demonstrations
 from fdjax.data.selection import Episodes
-from fdjax.errors import EpisodeError, UserError
+from fdjax.errors import UserError
+from fdjax.evaluation.curves import Unscored
 from fdjax.files import PARTIAL_SUFFIX, file_digest, write_text
 from fdjax.pipeline.calibrate import successes, unseen
 from fdjax.pipeline.members import FUSION, PROBE, Fusion, is_probe, member_files, open_panel
 from fdjax.pipeline.run import Run, open_run
 from fdjax.pipeline.scorer import Scorer
-from fdjax.progress_bar import track
 from fdjax.remote import mirror
 from fdjax.runtime.channels import Scale
 from fdjax.runtime.fusion import UNSCALED, WORLD_MODEL
@@ -96,11 +96,12 @@ def _fitted(
             "or drop --dataset."
         )
     heard = []
-    for episode in track(list(found.values()), "Scaling the members"):
-        try:
-            heard.append(scorer.opinions(episode)[0])
-        except EpisodeError as error:
-            raise UserError(f"Cannot score {episode}: {error}. Leave it out with --episodes.") from None
+    for result in scorer.hear(list(found.values())):
+        if isinstance(result, Unscored):
+            raise UserError(
+                f"Cannot scale on episode {result.episode_index}: {result.reason}. Leave it out with --episodes."
+            )
+        heard.append(result.opinions)
     lead = scorer.run.windowing.lead
     votes = {
         name: Scale.fit([item[name].values[0 if name == WORLD_MODEL else lead :] for item in heard])

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fdjax.config.loading import override
 from fdjax.config.settings import Settings
 from fdjax.data.batches import Batches, EpisodeSource
+from fdjax.data.demonstrations import without_demonstrations
 from fdjax.data.episodes import Dataset, Episode
 from fdjax.data.robot import Robot
 from fdjax.data.rollouts import Pool, Recorded, Rollout, is_perturbed, vectors_digest
@@ -39,15 +40,21 @@ _LEAST_DEVIATION_SHARE = 0.01
 _PADDED_TO = 16
 
 
-def train_probe(
-    roots: Sequence[str | Path],
-    folder: Path,
-    settings: Settings,
-    *,
-    labels: str | Path | Sequence[str | Path] | None,
-    episodes: Episodes,
-) -> Run:
-    """`labels` has a file for each dataset, unless they all have labels of their own."""
+Labels = str | Path | Sequence[str | Path] | None
+"""A file for each dataset, unless they all have labels of their own."""
+
+
+class Plan(NamedTuple):
+    record: Record
+    pool: Pool
+    trained: list[Recorded]
+    held_out: list[Recorded]
+
+
+def plan_probe(
+    roots: Sequence[str | Path], settings: Settings, *, labels: Labels, episodes: Episodes
+) -> Plan:
+    """All of training's checks that need no device."""
     files = [labels] if isinstance(labels, str | Path) else list(labels or ())
     _check(settings, len(roots), len(files))
     rate = min(settings.data.rate, *(Dataset(root, settings.data).info.fps for root in roots))
@@ -55,11 +62,21 @@ def train_probe(
     groups = [_chosen(Dataset(root, settings.data).episodes(episodes), settings) for root in roots]
     pool = Pool(groups, files or [None] * len(roots), settings.data.features[0])
     trained, held_out = _sides(pool, settings)
-    with claimed(folder, _describe(settings, pool, trained, held_out)) as run:
+    return Plan(_describe(settings, pool, trained, held_out), pool, trained, held_out)
+
+
+def train_probe(
+    roots: Sequence[str | Path], folder: Path, settings: Settings, *, labels: Labels, episodes: Episodes
+) -> Run:
+    if hosts.count() > 1:
+        raise UserError("A probe is small, and trains on one host. Start it on one.")
+    check_batch(settings.probe, "probe", data_mesh())
+    record, pool, trained, held_out = plan_probe(roots, settings, labels=labels, episodes=episodes)
+    with claimed(folder, record) as run:
         if run.finished:
             _log.info("%s is already trained.", folder)
             return run
-        about, tensors = fit_probe(trained, held_out, settings, folder, pool.rollouts)
+        about, tensors = fit_probe(trained, held_out, run.settings, folder, pool.rollouts)
         probe = Probe(about, tensors)
         scale = Scale.fit([probe.curve(rollout.vectors) for rollout in held_out if rollout.success])
         seen = {
@@ -67,7 +84,7 @@ def train_probe(
             for rollout in pool.rollouts
             for name in (rollout.fingerprint, rollout.family, vectors_digest(rollout.vectors))
         }
-        card = Card("probe", about, rate, scale, tuple(sorted(seen)), features=settings.data.features)
+        card = Card("probe", about, run.settings.data.rate, scale, tuple(sorted(seen)), features=run.views)
         write_member(run.tensor_file("detector"), card, tensors)
         mirror.push(folder)
         mirror.remove(folder / "checkpoints")
@@ -106,6 +123,8 @@ def fit_probe(
 
 
 def _check(settings: Settings, datasets: int, files: int) -> None:
+    if not datasets:
+        raise UserError("Give at least one dataset to train on.")
     if len(settings.data.features) != 1:
         raise UserError(
             "A probe reads one vector for each frame, such as the policy's hidden state. Name its column, or "
@@ -115,13 +134,11 @@ def _check(settings: Settings, datasets: int, files: int) -> None:
         raise UserError(
             f"There are {datasets} datasets and {files} labels files. Give one for each, in order."
         )
-    if hosts.count() > 1:
-        raise UserError("A probe is small, and trains on one host. Start it on one.")
-    check_batch(settings.probe, "probe", data_mesh())
 
 
 def _chosen(episodes: list[Episode], settings: Settings) -> list[Episode]:
-    chosen = [episode for episode in episodes if settings.probe.contrast or not is_perturbed(episode)]
+    rollouts = without_demonstrations(episodes)
+    chosen = [episode for episode in rollouts if settings.probe.contrast or not is_perturbed(episode)]
     if not chosen:
         raise UserError(
             f"All these episodes of {episodes[0].dataset} are perturbed. Leave that dataset out, or drop "

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,23 +12,25 @@ from jaxtyping import Float
 from pydantic import TypeAdapter
 
 from fdjax.cache_folder import cache_root
+from fdjax.config.detector import PROBES
+from fdjax.config.settings import Settings
 from fdjax.data.augment import retimed, uneven_ticks
 from fdjax.data.cache import JsonCache
-from fdjax.data.clips import Clip, Window, read_motion, tick_rows
+from fdjax.data.clips import Clip, Window, read_motion
 from fdjax.data.episodes import Dataset, Episode
 from fdjax.data.rollouts import rows_at_rate, vectors_digest
 from fdjax.data.selection import Episodes
-from fdjax.detectors.choice import build_detector, no_world_model
-from fdjax.detectors.protocol import Evidence, batch_evidence
+from fdjax.detectors.choice import no_world_model
+from fdjax.detectors.protocol import Evidence
 from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.curves import Curve, Unscored
 from fdjax.files import digest
-from fdjax.models.weights import restored
 from fdjax.pipeline.calibration import Calibration, check_no_other, find_calibration, made_with
+from fdjax.pipeline.conveyor import Conveyor, Watched, evidence_kernel, window_batches
 from fdjax.pipeline.encoder import Encoder, Footage
 from fdjax.pipeline.held_out import read_held_out
 from fdjax.pipeline.members import is_probe, member_files, open_panel, read_fusion
-from fdjax.pipeline.run import Run
+from fdjax.pipeline.run import Record, Run
 from fdjax.pipeline.tensor_files import read_tensors
 from fdjax.progress_bar import track
 from fdjax.runtime.channels import Scale
@@ -50,6 +52,38 @@ class Scored(NamedTuple):
     curve: Curve
     heat: Float[np.ndarray, "step camera rows columns"]
     """From 0 to 1: each patch's part in the score. Zero where a channel without patches gave the score."""
+
+
+class Heard(NamedTuple):
+    episode: Episode
+    rows: list[int]
+    opinions: dict[str, Opinion]
+    """Each member's, and the world model's."""
+    reading: Reading | None
+    """The world model's, in full."""
+
+
+def select_for(
+    record: Record, settings: Settings, dataset: str | Path, episodes: Episodes, features: Sequence[str] = ()
+) -> list[Episode]:
+    """Refuses a dataset that lacks a view, or whose joints or units plainly differ from training.
+
+    A probe reads no joints, so it can be trained on one robot and calibrated on another.
+    """
+    opened, rate = Dataset(dataset, settings.data), settings.data.rate
+    for view in settings.data.cameras or settings.data.features:
+        opened.view_key(view)
+    for name in features:
+        opened.check_vectors(name)
+    chosen = opened.episodes(episodes)
+    if settings.detector not in PROBES:
+        record.robot.check(chosen)
+    elif round(opened.info.fps) < round(rate):
+        raise UserError(
+            f"{dataset} has {opened.info.fps:g} fps, below the probe's {rate:g} Hz. Train with --data.rate "
+            f"{opened.info.fps:g}."
+        )
+    return chosen
 
 
 class Scorer:
@@ -75,24 +109,7 @@ class Scorer:
         return Encoder(self.run)
 
     def select(self, dataset: str | Path, episodes: Episodes) -> list[Episode]:
-        """Refuses a dataset that lacks a view, or whose joints or units plainly differ from training.
-
-        A probe reads no joints, so it can be trained on one robot and calibrated on another.
-        """
-        opened, rate = Dataset(dataset, self.run.settings.data), self.run.settings.data.rate
-        for view in self.run.views:
-            opened.view_key(view)
-        for name in self.panel.features:
-            opened.check_vectors(name)
-        chosen = opened.episodes(episodes)
-        if not is_probe(self.run):
-            self.run.record.robot.check(chosen)
-        elif round(opened.info.fps) < round(rate):
-            raise UserError(
-                f"{dataset} has {opened.info.fps:g} fps, below the probe's {rate:g} Hz. Train with "
-                f"--data.rate {opened.info.fps:g}."
-            )
-        return chosen
+        return select_for(self.run.record, self.run.settings, dataset, episodes, self.panel.features)
 
     def has_seen(self, episode: Episode) -> bool:
         """Whether it, or a sibling, trained or scaled any part of the score."""
@@ -111,33 +128,23 @@ class Scorer:
         return found
 
     def score_all(self, episodes: Sequence[Episode]) -> Iterator[Scored | Unscored]:
-        for episode in track(episodes, "Scoring"):
-            try:
-                yield self.score(episode)
-            except EpisodeError as error:
-                _log.warning("Cannot score %s: %s.", episode, error)
-                yield Unscored(episode.meta.index, str(error))
+        return (heard if isinstance(heard, Unscored) else self._fused(heard) for heard in self.hear(episodes))
 
-    def score(self, episode: Episode) -> Scored:
-        opinions, rows, reading = self.opinions(episode)
-        scores, channels, progress, done = self.panel.fuse(opinions, reading.channels if reading else ())
-        heat = np.zeros((len(scores), 1, 1, 1), np.float32)
-        if reading is not None:
-            heat = reading.heat * np.equal(channels, reading.channels)[:, None, None, None]
-        frames, fps = episode.rows().frame_index[rows[-len(scores) :]], episode.dataset.info.fps
-        curve = Curve(episode.meta.index, episode.meta.task, fps, frames, scores, channels, progress, done)
-        return Scored(episode, rows, curve, heat)
-
-    def opinions(self, episode: Episode) -> tuple[dict[str, Opinion], list[int], Reading | None]:
-        """Each member's and the world model's; the episode's rows at their rate; and that model's reading."""
-        rows = rows_at_rate(episode) if is_probe(self.run) else tick_rows(episode, self.run.settings.model)
-        features = {name: episode.vectors(name)[rows] for name in self.panel.features}
+    def hear(self, episodes: Sequence[Episode]) -> Iterator[Heard | Unscored]:
+        """Every opinion on each episode, before they are scaled and fused."""
         if is_probe(self.run):
-            return self._members(episode, Ticks((), np.zeros((len(rows), 0)), features)), rows, None
-        clip = self.clip(episode, rows)
-        opinions = self._members(episode, Ticks(clip.latents, clip.motion.states, features))
-        reading = self.readout.read(self.trace(clip))
-        return opinions | {WORLD_MODEL: Opinion(reading.scores)}, rows, reading
+            watching: Iterable[Watched | EpisodeError | None] = [None] * len(episodes)
+        else:
+            watching = Conveyor(self.encoder, self._kernel, self.readout)(episodes)
+        for episode, watched in zip(track(episodes, "Scoring"), watching, strict=True):
+            try:
+                if isinstance(watched, EpisodeError):
+                    raise watched
+                yield self._heard(episode, watched)
+            except (EpisodeError, Fault, MonitorError) as error:
+                reason = str(error).removesuffix(".")
+                _log.warning("Cannot score %s: %s.", episode, reason)
+                yield Unscored(episode.meta.index, reason)
 
     def own_scale(self) -> Scale:
         """Of the world model's score, on the held-out demonstrations. Its channels come scaled on those."""
@@ -156,8 +163,7 @@ class Scorer:
 
     def windows(self, clip: Clip, first: int = 0) -> Iterator[Window]:
         """In batches of the kernel's size."""
-        starts, size = np.arange(first, self.run.windowing.count(clip)), self._kernel.size
-        return (self.run.windowing.cut(clip, starts[at : at + size]) for at in range(0, len(starts), size))
+        return window_batches(self.run.windowing, clip, self._kernel.size, first)
 
     def evidence(self, batches: Iterable[Window]) -> Evidence:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *self._kernel(batches))
@@ -174,11 +180,24 @@ class Scorer:
         reference = Reference.from_tensors(read_tensors(self.run.tensor_file("reference")))
         return Readout(self.run.views, self._scales(), reference)
 
-    def _members(self, episode: Episode, ticks: Ticks) -> dict[str, Opinion]:
-        try:
-            return Sitting(self.panel, episode.meta.task).opinions(ticks)
-        except (Fault, MonitorError) as error:
-            raise EpisodeError(str(error).rstrip(".")) from None
+    def _heard(self, episode: Episode, watched: Watched | None) -> Heard:
+        rows, sitting = rows_at_rate(episode), Sitting(self.panel, episode.meta.task)
+        features = {name: episode.vectors(name)[rows] for name in self.panel.features}
+        if watched is None:
+            return Heard(episode, rows, sitting.opinions(Ticks((), np.zeros((len(rows), 0)), features)), None)
+        clip, reading = watched
+        opinions = sitting.opinions(Ticks(clip.latents, clip.motion.states, features))
+        return Heard(episode, rows, opinions | {WORLD_MODEL: Opinion(reading.scores)}, reading)
+
+    def _fused(self, heard: Heard) -> Scored:
+        episode, rows, opinions, reading = heard
+        scores, channels, progress, done = self.panel.fuse(opinions, reading.channels if reading else ())
+        heat = np.zeros((len(scores), 1, 1, 1), np.float32)
+        if reading is not None:
+            heat = reading.heat * np.equal(channels, reading.channels)[:, None, None, None]
+        frames, fps = episode.rows().frame_index[rows[-len(scores) :]], episode.dataset.info.fps
+        curve = Curve(episode.meta.index, episode.meta.task, fps, frames, scores, channels, progress, done)
+        return Scored(episode, rows, curve, heat)
 
     def _scales(self) -> Scales:
         """From the held-out demonstrations, never from the episodes that give a threshold."""
@@ -205,7 +224,4 @@ class Scorer:
 
     @cached_property
     def _kernel(self) -> Inference:
-        settings = self.run.settings
-        build = partial(build_detector, self.run.record.window, settings)
-        detector = restored(build, read_tensors(self.run.tensor_file("detector")))
-        return Inference(detector, partial(batch_evidence, settings=settings.score), settings.compute.batch)
+        return evidence_kernel(self.run)

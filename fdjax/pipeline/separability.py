@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fdjax.config.loading import Overrides, override
 from fdjax.config.settings import Settings
+from fdjax.data.demonstrations import without_demonstrations
 from fdjax.data.episodes import Dataset
 from fdjax.data.rollouts import Pool
 from fdjax.data.selection import Episodes
@@ -23,7 +24,8 @@ def separability(
     if other := [name for name in overrides or {} if not name.startswith("data.")]:
         raise UserError(f"--{other[0]} has no effect on separability, which takes data.* settings. Drop it.")
     settings = override(Settings(), {**(overrides or {}), "data.features": [features]})
-    rollouts = Pool([Dataset(dataset, settings.data).episodes(episodes)], [labels], features).rollouts
+    chosen = without_demonstrations(Dataset(dataset, settings.data).episodes(episodes))
+    rollouts = Pool([chosen], [labels], features).rollouts
     if len({rollout.success for rollout in rollouts}) < 2:
         raise UserError(
             f"All {len(rollouts)} episodes {'succeeded' if rollouts[0].success else 'failed'}, so there is "
