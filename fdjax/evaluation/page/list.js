@@ -7,8 +7,8 @@ const modeKey = (episode) => (episode.success === false ? JSON.stringify([episod
 
 // A number finds that episode; any other word is looked for in the episode's text.
 function matches(episode, words) {
-  const { task, category, mode, channel, reason, outcome } = episode;
-  const text = [task, category, mode, channel, reason, report.outcomes[outcome]].join(" ").toLowerCase();
+  const { task, policy, category, mode, channel, reason, outcome } = episode;
+  const text = [task, policy, category, mode, channel, reason, report.outcomes[outcome]].join(" ").toLowerCase();
   if (words.length === 1 && /^\d+$/.test(words[0])) return episode.episode_index === Number(words[0]);
   return words.every((word) => text.includes(word));
 }
