@@ -23,7 +23,7 @@ from fdjax.progress.accuracy import Accuracy
 from fdjax.progress.alignment import Values
 from fdjax.progress.lessons import Labelled, lesson_loss, plain_lesson, training_lesson
 from fdjax.runtime.channels import Scale
-from fdjax.runtime.members import Ticks
+from fdjax.runtime.members import Member, Ticks
 from fdjax.runtime.progress import ProgressEstimator
 from fdjax.runtime.verdict import Fault
 from fdjax.training.loop import Stage, fit
@@ -99,6 +99,8 @@ def fit_estimator(
         Batches(sources[1], partial(plain_lesson, settings.rewinds), settings.batch, seed),
         checkpoints,
         logs,
+        scorer.run.settings.cluster,
+        keep_best=True,
     )
     fit(network, lesson_loss, stage)
     successes = [item.take.episode for item in development if item.take.success]
@@ -111,7 +113,7 @@ def fit_estimator(
     return Fitted(own, tensors, Scale(centre, max(unit, _LEAST_UNIT) / _CHANNEL_WEIGHT))
 
 
-def follow(estimator: ProgressEstimator, scorer: Scorer, episode: Episode) -> Followed:
+def follow(estimator: Member, scorer: Scorer, episode: Episode) -> Followed:
     """At every tick, from the first."""
     rows = tick_rows(episode, scorer.run.settings.model)
     clip = scorer.clip(episode, rows)

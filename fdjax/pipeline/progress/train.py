@@ -12,7 +12,14 @@ from fdjax.data.episodes import Episode
 from fdjax.data.selection import Episodes
 from fdjax.errors import UserError
 from fdjax.files import digest
-from fdjax.pipeline.members import latents_digest, member_file, write_member
+from fdjax.pipeline.members import (
+    is_probe,
+    latents_digest,
+    member_file,
+    open_panel,
+    read_fusion,
+    write_member,
+)
 from fdjax.pipeline.progress.fitting import Example, fit_estimator
 from fdjax.pipeline.progress.stages import staged
 from fdjax.pipeline.progress.takes import Take, takes_of, usable
@@ -58,7 +65,10 @@ def train_progress(
     `find_stages` is run with its defaults. `demos` are further datasets, of successes.
     """
     opened = open_run(run, overrides)
-    scorer, settings, path = Scorer(opened), opened.settings, member_file(opened, "progress")
+    settings, path = opened.settings, member_file(opened, "progress")
+    if is_probe(opened) or read_fusion(opened):
+        raise UserError(f"{run} is a probe, or is fused. Train the estimator on the world model's own run.")
+    scorer = Scorer(opened, open_panel(opened, {}, None))
     seed = settings.seed if seed is None else override(settings, {"seed": seed}).seed
     check_batch(settings.progress, "progress", data_mesh())
     if path.exists() and not replace:
@@ -91,12 +101,13 @@ def train_progress(
             checkpoints,
             opened.folder / "logs/progress",
         )
+        seen = (*known, *sorted({item.take.episode.meta.family for item in known.values()} - {""}))
         card = Card(
             "progress",
             fitted.settings,
             settings.data.rate,
             fitted.scale,
-            tuple(known),
+            seen,
             latents_digest(opened),
         )
         write_member(path, card, fitted.tensors)

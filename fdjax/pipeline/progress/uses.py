@@ -16,7 +16,6 @@ from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.curves import Unscored
 from fdjax.files import read_text, write_text
-from fdjax.pipeline.members import latents_digest, member_file
 from fdjax.pipeline.progress.fitting import follow
 from fdjax.pipeline.run import open_run
 from fdjax.pipeline.score import check_outside
@@ -25,9 +24,6 @@ from fdjax.progress.accuracy import Detection
 from fdjax.progress.rules import Summary, quality
 from fdjax.progress.table_files import check_replaceable, write_table
 from fdjax.progress_bar import track
-from fdjax.runtime.members import read_member
-from fdjax.runtime.progress import ProgressEstimator
-from fdjax.runtime.verdict import MonitorError
 
 _RANKING, _LIST = "ranking.csv", "episodes.txt"
 
@@ -44,7 +40,7 @@ class Judged:
     done: bool
     """At its last frame."""
     seen: bool
-    """Whether it trained the estimator, or chose its checkpoint."""
+    """Whether it, or a sibling, trained the estimator or chose its checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -140,16 +136,10 @@ def rank_by_progress(
 
 
 def _judge(scorer: Scorer, episodes: Sequence[Episode]) -> tuple[tuple[Judged, ...], tuple[Unscored, ...]]:
-    run, path = scorer.run, member_file(scorer.run, "progress")
-    if not path.is_file():
+    run, estimator = scorer.run, scorer.panel.members.get("progress")
+    if estimator is None:
         raise UserError(f"{run.folder} has no progress estimator. Add one with `fdjax progress train`.")
-    try:
-        card, tensors = read_member(path)
-    except MonitorError as error:
-        raise UserError(str(error)) from None
-    if card.latents != latents_digest(run):
-        raise UserError(f"{path} was trained on another run's latents. Train it again, with --replace.")
-    estimator, seen, judged, unscored = ProgressEstimator(card.settings, tensors), set(card.seen), [], []
+    seen, judged, unscored = set(scorer.panel.cards["progress"].seen), [], []
     for episode in track(episodes, "Estimating progress"):
         try:
             followed = follow(estimator, scorer, episode)
@@ -157,7 +147,10 @@ def _judge(scorer: Scorer, episodes: Sequence[Episode]) -> tuple[tuple[Judged, .
             _log.warning("Cannot score %s: %s.", episode, error)
             unscored.append(Unscored(episode.meta.index, str(error)))
             continue
-        summary, known = Summary.of(followed.progress), episode.fingerprint(run.views) in seen
+        summary, known = (
+            Summary.of(followed.progress),
+            not seen.isdisjoint((episode.fingerprint(run.views), episode.meta.family)),
+        )
         meta, done = episode.meta, bool(followed.done[-1])
         judged.append(Judged(meta.index, meta.task, summary.failure, summary, done, known))
     return tuple(judged), tuple(unscored)

@@ -1,0 +1,120 @@
+"""Progress as a dense reward, for a Gymnasium environment. Only this module needs gymnasium."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+
+from .bundle import Bundle
+from .images import prepare_image
+from .inputs import Units, read_frames, read_joints
+from .members import Ticks, Watch
+from .twin.network import Network
+from .verdict import Fault, MonitorError
+
+if TYPE_CHECKING:
+    import torch
+
+Reader = Callable[[Any], tuple[Mapping[str, Any], Any]]
+"""From an observation to its frames by camera, and its joints."""
+
+
+class ProgressReward(gymnasium.Wrapper):
+    """The reward is the estimated progress, plus 1 while the environment reports success.
+
+    `info` gains `progress`, `progress_done` and the environment's own reward as `env_reward`.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env,
+        bundle: str | Path,
+        *,
+        task: str = "",
+        fps: float | None = None,
+        read: Reader | None = None,
+        success_key: str | None = "is_success",
+        device: str | torch.device = "cpu",
+    ) -> None:
+        """
+        Args:
+            env: Its joints are in the units of the training data.
+            bundle: The export of a run with a progress estimator.
+            task: The instruction. A `task` in the `info` of `reset` takes its place for that episode.
+            fps: The environment's steps a second. Default: its `render_fps`.
+            read: Default: the observation's `pixels` and `agent_pos`, as in LeRobot's environments.
+            success_key: Where the `info` of `step` reports success. None if it does not.
+            device: cpu, cuda or mps.
+        """
+        super().__init__(env)
+        opened = Bundle.open(bundle)
+        if "progress" not in opened.panel.members:
+            raise MonitorError(
+                f"{bundle} has no progress estimator. Run `fdjax progress train`, and export again."
+            )
+        self._manifest, self._estimator = opened.manifest, opened.panel.members["progress"]
+        fps, rate = fps or env.metadata.get("render_fps"), self._manifest.rate
+        if fps is None or not round(rate) <= fps + 0.5 < np.inf:
+            raise MonitorError(f"The environment's fps is {fps}. Give fps, which must be at least {rate:g}.")
+        self._steps_a_tick, self._network = fps / rate, Network(opened, device)
+        self._task, self._read, self._success_key = task, read or self._lerobot, success_key
+        self._watch: Watch | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._watch, self._units = (
+            self._estimator.watch(str(info.get("task", self._task))),
+            Units(self._manifest),
+        )
+        self._steps = self._ticks = 0
+        return observation, info | self._estimate(observation)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if self._watch is None:
+            raise gymnasium.error.ResetNeeded("Call reset() before step().")
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if self._success_key is not None and self._success_key not in info:
+            raise MonitorError(
+                f"The environment's info has no {self._success_key!r}; it has {list(info)}. Give success_key "
+                "the name under which it reports success, or None."
+            )
+        self._steps += 1
+        info = info | self._estimate(observation) | {"env_reward": reward}
+        success = self._success_key is not None and bool(info[self._success_key])
+        return observation, info["progress"] + success, terminated, truncated, info
+
+    def _estimate(self, observation: Any) -> dict[str, Any]:
+        """Made anew at the step nearest to each tick of the model's clock, and held in between."""
+        if self._steps + 0.5 + 1e-6 >= self._ticks * self._steps_a_tick:
+            try:
+                self._latest = self._tick(*self._read(observation))
+            except Fault as fault:
+                raise MonitorError(f"No progress from this observation: {fault}") from None
+            self._ticks += 1
+        return self._latest
+
+    def _tick(self, frames: Mapping[str, Any], joints: Any) -> dict[str, Any]:
+        body, trunk = self._manifest.body, self._manifest.architecture.trunk
+        state = read_joints(joints, body.state_names, len(body.state_mean), "state")
+        self._units.check(state, body.origins(state[None]))
+        prepared = [
+            prepare_image(frame, trunk.image_size) if trunk and frame.dtype == np.uint8 else frame
+            for frame in read_frames(frames, self._manifest)
+        ]
+        assert self._watch is not None
+        _, progress, done = self._watch(Ticks(tuple(self._network.embed(prepared)[:, None]), state[None], {}))
+        assert progress is not None and done is not None
+        return {"progress": float(progress[0]), "progress_done": bool(done[0])}
+
+    def _lerobot(self, observation: Any) -> tuple[Mapping[str, Any], Any]:
+        if not isinstance(observation, Mapping) or not {"pixels", "agent_pos"} <= observation.keys():
+            raise MonitorError("The observation has no `pixels` and `agent_pos`. Give `read`, to find them.")
+        pixels = observation["pixels"]
+        named = pixels if isinstance(pixels, Mapping) else {self._manifest.cameras[0]: pixels}
+        return named, observation["agent_pos"]
