@@ -1,5 +1,6 @@
 """Progress on stderr: a bar on a terminal, and a line now and then in a log file."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TypeVar
@@ -15,10 +16,13 @@ _SECONDS_BETWEEN_LINES = 20
 def track(
     items: Iterable[Item], description: str, total: int | None = None, status: Callable[[], str] = str
 ) -> Iterator[Item]:
-    """Yield `items` while showing how many are done, followed by the text from `status`."""
+    """Yield `items` while showing how many are done, followed by the text from `status`.
+
+    It is silent where the package's warnings are.
+    """
     if total is None and isinstance(items, Sized):
         total = len(items)
-    console = Console(stderr=True)
+    console = Console(stderr=True, quiet=not logging.getLogger("fdjax").isEnabledFor(logging.WARNING))
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),

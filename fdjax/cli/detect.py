@@ -8,8 +8,10 @@ import tyro
 
 import fdjax
 from fdjax.cli.arguments import DatasetFolder, EpisodeIds, Overrides, RunFolder, joined
+from fdjax.cli.hosts import LaunchFlags
 from fdjax.cli.output import fail_if_unscored, print_json, print_table
 from fdjax.config.detector import DetectorKind
+from fdjax.config.training import Launch
 
 
 @dataclass
@@ -20,9 +22,9 @@ class Train:
     """
 
     datasets: Annotated[list[str], tyro.conf.Positional, tyro.conf.arg(metavar="DATASET...")]
-    """LeRobot datasets of one robot."""
-    out: Annotated[Path, tyro.conf.arg(metavar="RUN")]
-    """A new folder for the run."""
+    """Datasets of one robot, or collections of them: folders, hub ids or gs:// folders."""
+    out: Annotated[str, tyro.conf.arg(metavar="RUN")]
+    """A new folder for the run, here or on gs://."""
     config: Annotated[str | None, tyro.conf.arg(metavar="small|base|paper|FILE")] = None
     """A preset or a YAML file. Default: small on a CPU, base on an accelerator."""
     camera: Annotated[list[list[str]], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="NAME...")] = field(
@@ -35,6 +37,9 @@ class Train:
     steps: int | None = None
     """Training steps of the detector."""
     seed: int | None = None
+    init: Annotated[str | None, tyro.conf.arg(metavar="RUN")] = None
+    """A finished run to adapt to this rig, from few demonstrations."""
+    launch: LaunchFlags = field(default_factory=Launch)
 
     def __call__(self, overrides: Overrides) -> None:
         cameras = ",".join(name for names in self.camera for name in names) or None
@@ -50,10 +55,14 @@ class Train:
             config=self.config,
             episodes=self.episodes,
             overrides=joined(overrides, flags),
+            init=self.init,
+            launch=self.launch,
         )
+        if not _leading():
+            return
         record = run.record
         print(
-            f"{run.folder} is trained on {len(record.trained)} episodes, with {len(record.held_out)} held "
+            f"{self.out} is trained on {len(record.trained)} episodes, with {len(record.held_out)} held "
             f"out and {len(record.left_out)} left out. Next: `fdjax validate`, then `fdjax calibrate`, on "
             "other episodes."
         )
@@ -98,9 +107,25 @@ class Score:
     out: Annotated[Path, tyro.conf.arg(metavar="FILE.parquet")]
     """The scores file."""
     episodes: EpisodeIds = None
+    lerobot_scores: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """Also write scores/NAME.parquet into the dataset, for LeRobot to load."""
+    repo_id: Annotated[str | None, tyro.conf.arg(metavar="USER/DATASET")] = None
+    """The id under which LeRobot opens that dataset. Default: its path's last two folders."""
+    launch: LaunchFlags = field(default_factory=Launch)
 
     def __call__(self, overrides: Overrides) -> None:
-        result = fdjax.score(self.run, self.dataset, self.out, episodes=self.episodes, overrides=overrides)
+        result = fdjax.score(
+            self.run,
+            self.dataset,
+            self.out,
+            episodes=self.episodes,
+            overrides=overrides,
+            lerobot_scores=self.lerobot_scores,
+            repo_id=self.repo_id,
+            launch=self.launch,
+        )
+        if not _leading():
+            return
         quiet = "none" if result.calibrated else "not calibrated"
         print_table(
             ("Episode", "Peak", "First alarm", "Channel"),
@@ -121,4 +146,13 @@ class Score:
             else "Alarms need `fdjax calibrate`"
         )
         print(f"\n{summary}. The scores are in {result.path}.")
+        if result.lerobot:
+            print(f"LeRobot loads {result.lerobot.path} under the repo_id {result.lerobot.repo_id}.")
         fail_if_unscored(result.unscored)
+
+
+def _leading() -> bool:
+    """One host prints the result."""
+    from fdjax.training import hosts
+
+    return hosts.leading()

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import tyro
 
-from fdjax.cli import calibrate, demo, detect, evaluate, export, settings, sim
+from fdjax.cli import cache, calibrate, demo, detect, evaluate, export, progress, settings, sim
 from fdjax.cli.arguments import split_overrides
 from fdjax.errors import UserError
 
@@ -19,7 +19,9 @@ Command = (
     | detect.Score
     | evaluate.Evaluate
     | export.Export
+    | progress.Progress
     | sim.Sim
+    | cache.Cache
     | settings.Settings
 )
 

@@ -1,11 +1,11 @@
 """Demonstrations made to vary as a policy's rollouts do: in pace, in light and in how the camera sits."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
-from fdjax.config.settings import AugmentSettings
 from fdjax.data.clips import Clip, Motion, Window, Windowing
 from fdjax.data.robot import Robot
 from fdjax.data.video import Image
@@ -16,18 +16,38 @@ _LONGEST_PAUSE = 4
 _NUDGE_SHARE = 0.04
 
 
-def training_window(
-    windowing: Windowing, settings: AugmentSettings, clip: Clip, start: int, random: np.random.Generator
-) -> Window:
-    if random.random() < settings.retimed_share:
-        ticks = uneven_ticks(windowing.lead + 1, random)
-        last = len(clip.motion.states) - 1
+class Excerpt(NamedTuple):
+    """One window's part of a clip, copied, so that it keeps no file open."""
+
+    latents: tuple[Float[np.ndarray, "tick rows columns channel"], ...]
+    """At `ticks`."""
+    motion: Motion
+    """Around them, with a command for the last tick too."""
+    ticks: Int[np.ndarray, "tick"]
+    """Counted in `motion`."""
+
+
+def excerpt(lead: int, retimed_share: float, clip: Clip, start: int, random: np.random.Generator) -> Excerpt:
+    ticks, last = start + np.arange(lead + 1), len(clip.motion.states) - 1
+    if random.random() < retimed_share:
+        ticks = uneven_ticks(lead + 1, random)
         ticks = np.minimum(ticks + max(min(start, last - ticks[-1]), 0), last)
-        clip, start = retimed(clip, ticks, windowing.robot), 0
-    window = windowing.cut(clip, np.asarray(start))
-    for latents in (window.history, window.target) if settings.noise else ():
-        latents += settings.noise * random.standard_normal(latents.shape, np.float32)
-    return window
+    # A pause holds the command before it.
+    around = np.arange(max(ticks[0] - 1, 0), ticks[-1] + 1)
+    motion = Motion(*(values[np.minimum(around, len(values) - 1)] for values in clip.motion))
+    return Excerpt(tuple(camera[ticks] for camera in clip.latents), motion, ticks - around[0])
+
+
+def windows_of(windowing: Windowing, excerpts: Sequence[Excerpt]) -> Window:
+    """Laid end to end, they are retimed and cut all at once: an accelerator would wait for one at a time."""
+    latents, motions, ticks = zip(*excerpts, strict=True)
+    offsets = np.cumsum([0, *(len(motion.states) for motion in motions[:-1])])
+    motion = Motion(*map(np.concatenate, zip(*motions, strict=True)))
+    clip = Clip(
+        tuple(map(np.concatenate, zip(*latents, strict=True))),
+        _retimed_motion(motion, (np.stack(ticks) + offsets[:, None]).ravel(), windowing.robot),
+    )
+    return windowing.cut(clip, np.arange(len(excerpts)) * (windowing.lead + 1))
 
 
 def uneven_ticks(count: int, random: np.random.Generator) -> Int[np.ndarray, "count"]:
@@ -41,7 +61,11 @@ def uneven_ticks(count: int, random: np.random.Generator) -> Int[np.ndarray, "co
 
 def retimed(clip: Clip, ticks: Int[np.ndarray, "tick"], robot: Robot) -> Clip:
     """The clip at `ticks`, which may repeat and skip, with the commands that would have moved the arm so."""
-    commands = clip.motion.commands
+    return Clip(tuple(camera[ticks] for camera in clip.latents), _retimed_motion(clip.motion, ticks, robot))
+
+
+def _retimed_motion(motion: Motion, ticks: Int[np.ndarray, "tick"], robot: Robot) -> Motion:
+    commands = motion.commands
     substeps = commands.shape[1]
     flat = commands.reshape(-1, commands.shape[2])
     pace = np.diff(ticks)[:, None]
@@ -51,10 +75,7 @@ def retimed(clip: Clip, ticks: Int[np.ndarray, "tick"], robot: Robot) -> Clip:
     covered = flat[np.maximum(parts, 0)]
     summed = (covered * (np.arange(parts.shape[-1]) < pace)[:, None, :, None]).sum(axis=2)
     held = robot.absolute | np.array(robot.switches)
-    motion = Motion(
-        np.where(held, covered[:, :, 0], summed), clip.motion.origins[ticks], clip.motion.states[ticks]
-    )
-    return Clip(tuple(camera[ticks] for camera in clip.latents), motion)
+    return Motion(np.where(held, covered[:, :, 0], summed), motion.origins[ticks], motion.states[ticks])
 
 
 def relit(images: Iterable[Image], seed: int, first: int = 0) -> Iterator[Image]:

@@ -1,8 +1,10 @@
 """Grain batches over arrays that stay on disk. Batch k is a function of the seed and k alone."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 import grain
@@ -24,15 +26,15 @@ class EpisodeSource(Generic[Part]):
     def __init__(
         self, counts: Sequence[int], open_episode: Callable[[int], Part], resident: bool = False
     ) -> None:
-        self._starts = np.concatenate([[0], np.cumsum(counts)])
+        self._starts = [0, *accumulate(map(int, counts))]
         self._open = lru_cache(maxsize=None if resident else _OPEN_EPISODES)(open_episode)
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return self._starts[-1]
 
     def __getitem__(self, index: int) -> tuple[Part, int]:
-        episode = int(np.searchsorted(self._starts, index, side="right")) - 1
-        return self._open(episode), index - int(self._starts[episode])
+        episode = bisect_right(self._starts, index) - 1
+        return self._open(episode), index - self._starts[episode]
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,25 @@ class Batches(Generic[Part]):
     size: int
     seed: int
 
+    places: range | None = None
+    """The part of every batch to make, such as one host's. Default: all of it. -1 is the last example."""
+    collate: Callable[[Sequence[Any]], Any] | None = None
+    """Makes a batch of examples. Default: stack them."""
+
     def __call__(self, start: int, stop: int) -> Iterator[Any]:
         """Batches `start` to `stop` of an endless, reshuffled stream, read ahead in a thread."""
-        places = grain.MapDataset.source(self.source).shuffle(self.seed).repeat()
-        examples = places.random_map(
+        stream = grain.MapDataset.source(self.source).shuffle(self.seed).repeat()
+        examples = stream.random_map(
             lambda place, random: self.example(place[0], place[1], random), seed=self.seed
         )
-        batches = examples[start * self.size : stop * self.size].batch(self.size)
+        places = self.places or range(self.size)
+
+        def example(number: int) -> Any:
+            batch, place = divmod(number, len(places))
+            return examples[batch * self.size + places[place] % self.size]
+
+        numbers = grain.MapDataset.range(start * len(places), stop * len(places))
+        batches = numbers.map(example).batch(len(places), batch_fn=self.collate)
         return iter(
             batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=_READ_AHEAD))
         )

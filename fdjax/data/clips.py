@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -50,14 +51,21 @@ class Clip(NamedTuple):
 
 def tick_rows(episode: Episode, model: ModelSettings) -> list[int]:
     """The rows that the model sees."""
+    episode.check()
     rate = episode.dataset.settings.rate
-    rows = frames_at_rate(episode.meta.length, episode.dataset.info.fps, rate).tolist()
+    rows = _rows_at_rate(episode.meta.length, episode.dataset.info.fps, rate)
     needed = model.history + model.horizon
     if len(rows) < needed:
         raise EpisodeError(
             f"it is too short: {len(rows)} frames at {rate:g} Hz, where one window takes {needed}"
         )
     return rows
+
+
+@lru_cache(maxsize=4096)
+def _rows_at_rate(length: int, fps: float, rate: float) -> list[int]:
+    """One list for all the episodes of a length, which in a large collection are many."""
+    return frames_at_rate(length, fps, rate).tolist()
 
 
 def read_motion(episode: Episode, rows: Sequence[int], robot: Robot) -> Motion:

@@ -35,15 +35,15 @@ class Robot(Body):
         ]
         return " and ".join(filter(None, parts))
 
-    def check(self, episodes: Sequence[Episode]) -> None:
+    def check(self, episodes: Sequence[Episode], at_most: int = _SAMPLE_EPISODES) -> None:
         """Refuse episodes of one dataset whose joints or units plainly differ from training."""
         dataset = episodes[0].dataset
-        if dataset.info.fps < dataset.settings.rate * _RATE_TOLERANCE:
+        if too_slow(dataset):
             raise UserError(
-                f"{dataset.root} has {dataset.info.fps:g} fps, below the model's {dataset.settings.rate:g} "
+                f"{dataset} has {dataset.info.fps:g} fps, below the model's {dataset.settings.rate:g} "
                 f"Hz. Train with --data.rate {dataset.info.fps:g}."
             )
-        sample = _sample(episodes)
+        sample = _sample(episodes, at_most)
         if not sample:
             return  # Each episode reports its own fault.
         actions, states = _pooled(sample)
@@ -53,7 +53,7 @@ class Robot(Body):
         ):
             if values.shape[1] != len(size) or (names and known and plain_names(names) != plain_names(known)):
                 raise UserError(
-                    f"The {column} of {dataset.root} has {values.shape[1]} joints ({_listing(names)}), but "
+                    f"The {column} of {dataset} has {values.shape[1]} joints ({_listing(names)}), but "
                     f"training had {len(size)} ({_listing(known)}). Use data from the same robot, in the "
                     "same order."
                 )
@@ -73,21 +73,22 @@ class Robot(Body):
     ) -> None:
         if (ratio := other_units(size, trained, positions)) is not None:
             raise UserError(
-                f"The {column} of {dataset.root} is in other units than in training: its values are "
+                f"The {column} of {dataset} is in other units than in training: its values are "
                 f"{ratio:.3g} times as large (up to {size.max():.4g}, against {trained.max():.4g}). Convert "
                 "them, for instance between degrees and radians, or train on data in these units."
             )
 
 
+def too_slow(dataset: Dataset) -> bool:
+    return dataset.info.fps < dataset.settings.rate * _RATE_TOLERANCE
+
+
 def describe_robot(episodes: Sequence[Episode], settings: DataSettings, horizon: int) -> Robot:
     """Find the kind of each action, and compute statistics afresh: stored ones are often wrong."""
     dataset = episodes[0].dataset
-    own = [episode for episode in episodes if episode.dataset is dataset]
-    sample = _sample(own)
-    widths = (sample[0][1].actions.shape[1], sample[0][1].states.shape[1])
-    sample = [
-        item for item in _sample(episodes) if (item[1].actions.shape[1], item[1].states.shape[1]) == widths
-    ]
+    sample = _sample(episodes)
+    widths = [(rows.actions.shape[1], rows.states.shape[1]) for _, rows in sample]
+    sample = [item for item, width in zip(sample, widths, strict=True) if width == widths[0]]
     actions, states = _pooled(sample)
     anchors = _find_anchors(dataset, actions, states, settings.action_kind)
     relative = []
@@ -129,7 +130,7 @@ def _find_anchors(
         pairs = {index: index for index in range(count)}
     if kind == "absolute" and not pairs:
         raise UserError(
-            f"The actions of {dataset.root} cannot be absolute targets: none of its {count} actions matches "
+            f"The actions of {dataset} cannot be absolute targets: none of its {count} actions matches "
             f"one of its {states.shape[1]} states by name or position. Use --data.action_kind velocity."
         )
     if kind == "auto":
@@ -145,10 +146,10 @@ def _find_anchors(
     return tuple(pairs.get(index) for index in range(count))
 
 
-def _sample(episodes: Sequence[Episode]) -> list[tuple[Episode, Rows]]:
+def _sample(episodes: Sequence[Episode], at_most: int = _SAMPLE_EPISODES) -> list[tuple[Episode, Rows]]:
     """Readable episodes, evenly spread and capped in number."""
     sample = []
-    for episode in episodes[:: -(-len(episodes) // _SAMPLE_EPISODES)]:
+    for episode in episodes[:: -(-len(episodes) // at_most)]:
         try:
             sample.append((episode, episode.rows()))
         except EpisodeError:

@@ -6,19 +6,19 @@ from functools import partial
 
 import jax
 import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from fdjax.data.augment import training_window
+from fdjax.data.augment import Excerpt, excerpt, windows_of
 from fdjax.data.batches import Batches, EpisodeSource
-from fdjax.data.cache import ArrayCache, cache_root
-from fdjax.data.clips import Clip, Motion, Window, read_motion
+from fdjax.data.clips import Clip
 from fdjax.detectors.choice import build_detector
 from fdjax.detectors.protocol import Detector, Lesson, batch_loss
-from fdjax.files import digest
-from fdjax.models.weights import initialised
-from fdjax.pipeline.encoder import Encoder
-from fdjax.pipeline.selection import Demonstration, Selection
+from fdjax.models.weights import Tensors, initialised, restored
+from fdjax.pipeline.embedding import Embedding
+from fdjax.pipeline.sharing import own_places
+from fdjax.pipeline.survey import Demonstration
 from fdjax.runtime.reference import Reference
-from fdjax.training.loop import BatchRange, Stage, fit
+from fdjax.training.loop import Stage, fit
 
 _log = logging.getLogger(__name__)
 
@@ -28,28 +28,35 @@ _RESIDENT_BYTES = 256 * 2**20
 
 
 class DetectorStage:
-    def __init__(self, encoder: Encoder, selection: Selection) -> None:
-        self._encoder, self._selection, self._run = encoder, selection, encoder.run
-        self._motions = ArrayCache(cache_root() / "motion")
+    def __init__(self, embedding: Embedding) -> None:
+        self._clip, self._selection, self._run = embedding.clip, embedding.selection, embedding.run
 
-    def run(self) -> Detector:
+    def run(self, start: Tensors | None = None) -> Detector:
+        """From the weights `start`, or from random ones."""
         run, settings = self._run, self._run.settings
         trained, held_out = self._source(self._selection.trained), self._source(self._selection.held_out)
-        detector = initialised(partial(build_detector, run.record.window, settings), settings.seed)
-        sample = Batches(trained, self._plain, min(len(trained), _REMEMBERED_WINDOWS), settings.seed)
+        build = partial(build_detector, run.record.window, settings)
+        detector = restored(build, start) if start else initialised(build, settings.seed)
+        sample = Batches(
+            trained,
+            lambda clip, start, _: run.windowing.cut(clip, np.asarray(start)),
+            min(len(trained), _REMEMBERED_WINDOWS),
+            settings.seed,
+        )
         detector.remember(next(sample(0, 1)))
         if detector.learns:
-            augmented = partial(training_window, run.windowing, settings.augment)
             stage = Stage(
                 "detector",
                 settings.train,
                 settings.seed,
-                _lessons(Batches(trained, augmented, settings.train.batch, settings.seed)),
-                _lessons(Batches(held_out, self._plain, settings.train.batch, settings.seed)),
+                self._lessons(trained, settings.augment.retimed_share),
+                self._lessons(held_out, 0),
                 run.folder / "checkpoints/detector",
                 run.folder / "logs/detector",
+                cluster=settings.cluster,
             )
-            _log.info("The detector's held-out loss is %.4g.", fit(detector, batch_loss, stage))
+            loss = fit(detector, partial(noisy_loss, settings.augment.noise), stage)
+            _log.info("The detector's held-out loss is %.4g.", loss)
         return detector
 
     def reference(self) -> Reference:
@@ -59,7 +66,7 @@ class DetectorStage:
         run, demonstrations, ticks = self._run, [], 0
         for item in self._selection.trained:
             demonstrations.append(
-                [jax.tree.map(np.array, self.clip(item, copy).stream) for copy in run.copies]
+                [jax.tree.map(np.array, self._clip(item, copy).stream) for copy in run.copies]
             )
             ticks += len(item.rows)
             if ticks > _REFERENCE_TICKS:
@@ -67,28 +74,38 @@ class DetectorStage:
         robot = run.record.robot
         return Reference.fit(demonstrations, run.windowing.lead, robot.state_mean, robot.state_scale)
 
-    def clip(self, item: Demonstration, copy: int) -> Clip:
-        """Memory-mapped, joints and all, so that memory does not grow with the dataset."""
-        robot = self._run.record.robot
-        key = digest(item.fingerprint, item.footage[0].key, robot.anchors, self._run.settings.data.substeps)
-        if key not in self._motions:
-            self._motions.write(key, [read_motion(item.episode, item.rows, robot).packed()], len(item.rows))
-        latents = tuple(self._encoder.latents(footage.relit(copy)) for footage in item.footage)
-        return Clip(latents, Motion.unpacked(self._motions.read(key), robot))
-
     def _source(self, items: Sequence[Demonstration]) -> EpisodeSource[Clip]:
         clips = [(item, copy) for item in items for copy in self._run.copies]
-        counts = [len(item.rows) - self._run.windowing.lead for item, _ in clips]
-        shape = self._run.record.window
+        shape, lead = self._run.record.window, self._run.windowing.lead
+        counts = [len(item.rows) - lead for item, _ in clips]
         if 4 * sum(counts) * shape.cameras * shape.rows * shape.columns * shape.channels > _RESIDENT_BYTES:
-            return EpisodeSource(counts, lambda index: self.clip(*clips[index]))
+            return EpisodeSource(counts, lambda index: self._clip(*clips[index]))
         return EpisodeSource(
-            counts, lambda index: jax.tree.map(np.array, self.clip(*clips[index])), resident=True
+            counts, lambda index: jax.tree.map(np.array, self._clip(*clips[index])), resident=True
         )
 
-    def _plain(self, clip: Clip, start: int, _: np.random.Generator) -> Window:
-        return self._run.windowing.cut(clip, np.asarray(start))
+    def _lessons(self, source: EpisodeSource[Clip], retimed_share: float) -> Batches[Clip]:
+        """This host's share. The example before it lends a decoy, as it would on one host."""
+        windowing, settings = self._run.windowing, self._run.settings
+        own = own_places(settings.train.batch)
+
+        def collate(excerpts: Sequence[Excerpt]) -> Lesson:
+            return jax.tree.map(lambda part: part[1:], Lesson.paired(windows_of(windowing, excerpts)))
+
+        example = partial(excerpt, windowing.lead, retimed_share)
+        places = range(own.start - 1, own.stop)
+        return Batches(source, example, settings.train.batch, settings.seed, places, collate)
 
 
-def _lessons(batches: BatchRange) -> BatchRange:
-    return lambda start, stop: map(Lesson.paired, batches(start, stop))
+def noisy_loss(deviation: float, detector: Detector, lessons: Lesson, keys: PRNGKeyArray) -> Float[Array, ""]:
+    """With noise on the latents. A host could not draw it as fast as an accelerator takes it."""
+
+    def noisy(latents: Float[Array, "batch ..."], number: int) -> Float[Array, "batch ..."]:
+        noise = jax.vmap(lambda key: jax.random.normal(jax.random.fold_in(key, number), latents.shape[1:]))
+        return latents + deviation * noise(keys)
+
+    window = lessons.window
+    if deviation:
+        # Numbers that no split of a key reaches, so that the detector draws other noise.
+        window = window._replace(history=noisy(window.history, 1001), target=noisy(window.target, 1002))
+    return batch_loss(detector, lessons._replace(window=window), keys)

@@ -1,6 +1,6 @@
 """The held-out demonstrations, which a run keeps so that it can scale any way of scoring."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fdjax.pipeline.tensor_files import read_tensors, write_tensors
 _MAX_TICKS = 20_000
 
 
-def store_held_out(run: Run, clips: Sequence[Clip]) -> None:
+def store_held_out(run: Run, clips: Iterable[Clip]) -> None:
     tensors, ticks = {}, 0
     for index, clip in enumerate(clips):
         if ticks > _MAX_TICKS:

@@ -1,7 +1,7 @@
 """A run folder. It describes itself and needs nothing outside, so it can be moved."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -16,15 +16,19 @@ from fdjax.data.clips import Windowing
 from fdjax.data.episodes import Episode
 from fdjax.data.robot import Robot
 from fdjax.errors import UserError
-from fdjax.files import PARTIAL_SUFFIX, read_json, write_text
+from fdjax.files import PARTIAL_SUFFIX, read_json, remove_partials, write_text
 from fdjax.models.dinov2 import TrunkShape
 from fdjax.models.layouts import WindowShape
+from fdjax.remote import mirror
+from fdjax.training import hosts
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds fields and settings to format 1. Their defaults are what a run without them did."""
 
 _RECORD, _LOCK = "run.json", ".lock"
 _PACKAGES = ("fdjax", "jax", "flax", "optax", "orbax-checkpoint", "diffrax", "grain", "numpy", "av")
-_OPEN_TO_CHANGE = ("score.", "compute.", "data.action_column", "data.state_column")
+_READING = ("action_column", "state_column", "split", "fps", "demonstrations", "policy_column")
+_OPEN_TO_CHANGE = ("score.", "compute.", "cluster.", "progress.", *(f"data.{name}" for name in _READING))
 
 
 class Recording(BaseModel, frozen=True):
@@ -33,16 +37,28 @@ class Recording(BaseModel, frozen=True):
     dataset: str
     episode_index: int
     fingerprint: str
+    family: str = ""
+    """What a rollout shares with its perturbed siblings."""
 
     @classmethod
     def of(cls, episode: Episode, fingerprint: str) -> "Recording":
-        return cls(dataset=episode.dataset.name, episode_index=episode.meta.index, fingerprint=fingerprint)
+        name, meta = episode.dataset.name, episode.meta
+        return cls(dataset=name, episode_index=meta.index, fingerprint=fingerprint, family=meta.family)
 
 
 class LeftOut(BaseModel, frozen=True):
     dataset: str
-    episode_index: int
+    episode_index: int | None
+    """None for the whole dataset."""
     reason: str
+
+
+class Ancestry(BaseModel, frozen=True):
+    """The run that this one started from."""
+
+    weights: str
+    """A digest."""
+    seen: tuple[str, ...]
 
 
 class Record(BaseModel, frozen=True):
@@ -62,6 +78,9 @@ class Record(BaseModel, frozen=True):
     trained: tuple[Recording, ...]
     held_out: tuple[Recording, ...]
     left_out: tuple[LeftOut, ...]
+    rigs: dict[str, Robot] = {}
+    """Each dataset's own statistics, if they are of many rigs. `robot` is then the typical one."""
+    ancestry: Ancestry | None = None
 
     @property
     def feature_shape(self) -> tuple[int, int, int]:
@@ -90,8 +109,12 @@ class Run:
 
     @cached_property
     def seen(self) -> frozenset[str]:
-        """The fingerprints of the episodes that trained or scaled it."""
-        return frozenset(item.fingerprint for item in (*self.record.trained, *self.record.held_out))
+        """The fingerprints and families of the episodes that trained or scaled it, or its ancestors."""
+        record = self.record
+        own = (
+            name for item in (*record.trained, *record.held_out) for name in (item.fingerprint, item.family)
+        )
+        return frozenset(filter(None, own)).union(record.ancestry.seen if record.ancestry else ())
 
     @property
     def finished(self) -> bool:
@@ -107,12 +130,13 @@ def package_versions() -> dict[str, str]:
 
 def open_run(folder: str | Path, overrides: Overrides | None = None) -> Run:
     """A finished run. Only how it scores can be overridden."""
-    record = read_record(Path(folder))
+    local = mirror.local_folder(folder)
+    record = read_record(local)
     if record is None:
         raise UserError(
             f"{folder} is not a run: it has no {_RECORD}. Give the --out folder of `fdjax train`."
         )
-    run = Run(Path(folder), record, override(record.settings, overrides or {}))
+    run = Run(local, record, override(record.settings, overrides or {}))
     stored, given = flatten(record.settings.model_dump()), flatten(run.settings.model_dump())
     if fixed := differences(
         stored, {name: given[name] for name in given if not name.startswith(_OPEN_TO_CHANGE)}
@@ -141,7 +165,8 @@ def read_record(folder: Path) -> Record | None:
 
 
 def write_record(folder: Path, record: Record) -> None:
-    write_text(folder / _RECORD, record.model_dump_json(indent=1))
+    write_text(folder / _RECORD, record.model_copy(update={"format": FORMAT}).model_dump_json(indent=1))
+    mirror.push(folder / _RECORD)
 
 
 def check_usable(folder: Path) -> None:
@@ -158,7 +183,16 @@ def check_usable(folder: Path) -> None:
 
 @contextmanager
 def claimed(folder: Path, record: Record) -> Iterator[Run]:
-    """The run, for this process alone: a new one, or the same one again to resume."""
+    """The run, for this command alone: a new one, or the same one again to resume. The leading host's word
+    counts, as the others may not see its disk.
+    """
+    with _sole_writer(folder) if hosts.leading() else nullcontext():
+        stored = _begun(folder, record).model_dump_json().encode() if hosts.leading() else None
+        yield Run(folder, Record.model_validate_json(hosts.broadcast(stored)), record.settings)
+
+
+@contextmanager
+def _sole_writer(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / _LOCK, blocking=False)
     try:
@@ -168,13 +202,22 @@ def claimed(folder: Path, record: Record) -> Iterator[Run]:
             f"Another process is training in {folder}. Wait for it, or give --out a new folder."
         ) from None
     try:
-        stored = read_record(folder)
-        if stored is None:
-            write_record(folder, record)
-        elif changed := differences(stored.settings.model_dump(), record.settings.model_dump()):
-            raise UserError(f"{folder} holds a different run: there, {changed}. Give --out a new folder.")
-        elif stored.inputs != record.inputs:
-            raise UserError(f"{folder} holds a run on other episodes. Give --out a new folder.")
-        yield Run(folder, stored or record, record.settings)
+        with mirror.sole_writer(folder):
+            remove_partials(folder)
+            yield
     finally:
         lock.release()
+
+
+def _begun(folder: Path, record: Record) -> Record:
+    stored, shown = read_record(folder), mirror.location_of(folder)
+    if stored is None:
+        write_record(folder, record)
+        return record
+    if changed := differences(*(each.settings.model_dump(exclude={"cluster"}) for each in (stored, record))):
+        raise UserError(f"{shown} holds a different run: there, {changed}. Give --out a new folder.")
+    if stored.inputs != record.inputs:
+        raise UserError(f"{shown} holds a run on other episodes. Give --out a new folder.")
+    if stored.ancestry != record.ancestry:
+        raise UserError(f"{shown} holds a run that started from other weights. Give --out a new folder.")
+    return stored

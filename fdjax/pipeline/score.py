@@ -1,5 +1,7 @@
 """`score`: a row of a parquet file for every scored frame."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,22 +10,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fdjax.config.loading import Overrides
+from fdjax.config.training import Launch
+from fdjax.data.episodes import Episode
+from fdjax.data.lerobot_scores import FrameValues, LeRobotScores
 from fdjax.data.selection import Episodes
 from fdjax.errors import UserError
-from fdjax.evaluation.curves import Curve, Unscored
+from fdjax.evaluation.curves import Unscored
 from fdjax.files import atomic
 from fdjax.pipeline.run import open_run
+from fdjax.pipeline.score_rows import ScoreRows
 from fdjax.pipeline.scorer import Scorer
-from fdjax.runtime.conformal import Threshold
+from fdjax.remote.bucket import in_bucket
+from fdjax.training import hosts
+from fdjax.training.job import job
 
 _MARK = b"fdjax.scores"
-_COLUMNS = {
-    "episode_index": pa.int64(),
-    "frame_index": pa.int64(),
-    "score": pa.float64(),
-    "channel": pa.string(),
-}
-_CALIBRATED_COLUMNS = {"threshold": pa.float64(), "alarm": pa.bool_()}
+_FOR_LEROBOT = ("score", "threshold", "alarm", "progress", "done")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Scores:
     calibrated: bool
     episodes: tuple[EpisodeScore, ...]
     unscored: tuple[Unscored, ...]
+    lerobot: LeRobotScores | None = None
+    """The `path` and `repo_id` of LeRobot's scores file, if one was asked for."""
 
 
 def score(
@@ -51,30 +55,44 @@ def score(
     *,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
+    lerobot_scores: str | None = None,
+    repo_id: str | None = None,
+    launch: Launch | None = None,
 ) -> Scores:
-    """Write the scores to `out`. An episode that cannot be scored gets one row, with NaN and an alarm."""
-    scorer, path = Scorer(open_run(run, overrides)), Path(out)
-    chosen = scorer.select(dataset, episodes)
-    _check_replaceable(path, chosen[0].dataset.root)
-    calibration = scorer.calibration(chosen)
-    schema = pa.schema(_COLUMNS | (_CALIBRATED_COLUMNS if calibration else {}), metadata={_MARK: b"1"})
-    summaries, unscored = [], []
-    with atomic(path) as partial, pq.ParquetWriter(partial, schema) as writer:
-        for episode, result in zip(chosen, scorer.score_all(chosen), strict=True):
-            threshold = calibration.threshold(episode.meta.task) if calibration else None
-            if isinstance(result, Unscored):
-                unscored.append(result)
-                curve = Curve(
-                    result.episode_index, "", 0, np.zeros(1, int), np.full(1, np.nan), ("unscored",)
-                )
-            else:
-                curve = result.curve
-                summaries.append(_summary(curve, threshold))
-            writer.write_table(pa.table(_rows(curve, threshold), schema))
-    return Scores(path, calibration is not None, tuple(summaries), tuple(unscored))
+    """Write the scores to `out`. An episode that cannot be scored gets one row, with NaN and an alarm.
+
+    `lerobot_scores` names a file to write into the dataset's scores/ too, for the dataset `repo_id`.
+    """
+    if repo_id is not None and lerobot_scores is None:
+        raise UserError("--repo-id is for LeRobot's scores file. Give --lerobot-scores NAME too, or neither.")
+    with job(launch):
+        scorer, path = Scorer(open_run(run, overrides)), Path(out)
+        chosen = scorer.select(dataset, episodes)
+        opened = chosen[0].dataset
+        _check_replaceable(path, opened.root)
+        target = None if lerobot_scores is None else LeRobotScores(opened, lerobot_scores, repo_id)
+        table = ScoreRows(scorer, scorer.calibration(chosen))
+        summaries, unscored, values = [], [], []
+        with _writer(path, pa.schema(table.columns, metadata={_MARK: b"1"})) as writer:
+            for episode, rows in zip(chosen, table(chosen), strict=True):
+                if (fault := rows["fault"][0].as_py()) is None:
+                    summaries.append(_summary(rows))
+                else:
+                    unscored.append(Unscored(episode.meta.index, fault))
+                if writer:
+                    writer.write_batch(rows.select(writer.schema.names))
+                if writer and target and not episode.meta.fault:
+                    values.append(_for_lerobot(episode, rows))
+        if writer and target:
+            target.write(values, {"made_with": scorer.made_with})
+    return Scores(path, table.calibration is not None, tuple(summaries), tuple(unscored), target)
 
 
 def check_outside(path: Path, dataset: Path) -> None:
+    if in_bucket(path):
+        raise UserError(
+            "Results are written to this machine. Give --out a local path, and copy them from there."
+        )
     if path.resolve().is_relative_to(dataset.resolve()):
         raise UserError(
             f"{path} is inside the dataset, which fdjax leaves as it is. Give --out another place."
@@ -95,20 +113,29 @@ def _check_replaceable(path: Path, dataset: Path) -> None:
         raise UserError(f"{path} exists and is not a scores file of fdjax. Give --out another name.")
 
 
-def _rows(curve: Curve, threshold: Threshold | None) -> dict[str, object]:
-    rows = {
-        "episode_index": np.full(len(curve.frames), curve.episode_index),
-        "frame_index": curve.frames,
-        "score": curve.scores,
-        "channel": curve.channels,
+@contextmanager
+def _writer(path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter | None]:
+    """For the leading host alone."""
+    if not hosts.leading():
+        yield None
+        return
+    with atomic(path) as partial, pq.ParquetWriter(partial, schema) as writer:
+        yield writer
+
+
+def _summary(rows: pa.RecordBatch) -> EpisodeScore:
+    scores = rows["score"].to_numpy()
+    alarms = np.flatnonzero(rows["alarm"] if "alarm" in rows.column_names else False)
+    (row,) = rows.slice(int(alarms[0] if len(alarms) else scores.argmax()), 1).to_pylist()
+    frame = row["frame_index"] if len(alarms) else None
+    peak = float(scores.max()) if np.isfinite(scores).all() else np.inf
+    return EpisodeScore(row["episode_index"], peak, frame, row["channel"])
+
+
+def _for_lerobot(episode: Episode, rows: pa.RecordBatch) -> FrameValues:
+    columns = {name: rows[name] for name in _FOR_LEROBOT if name in rows.column_names}
+    filled = {
+        name: np.asarray(column.fill_null(False if column.type == pa.bool_() else np.nan))
+        for name, column in columns.items()
     }
-    if threshold is None:
-        return rows
-    return rows | {"threshold": threshold.levels(len(curve.frames)), "alarm": threshold.alarms(curve.scores)}
-
-
-def _summary(curve: Curve, threshold: Threshold | None) -> EpisodeScore:
-    alarms = np.flatnonzero(threshold.alarms(curve.scores) if threshold else False)
-    step = int(alarms[0] if len(alarms) else curve.scores.argmax())
-    frame = int(curve.frames[step]) if len(alarms) else None
-    return EpisodeScore(curve.episode_index, curve.peak, frame, curve.channels[step])
+    return FrameValues(episode, rows["row"].to_numpy(), filled)

@@ -3,19 +3,25 @@
 import logging
 import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 from flax import nnx
+from safetensors.numpy import save
 
+from fdjax.cache_folder import cache_root
 from fdjax.data.batches import Batches, EpisodeSource
-from fdjax.data.cache import ArrayCache, cache_root
+from fdjax.data.cache import ArrayCache, FileCache
 from fdjax.files import atomic, digest
 from fdjax.models.vae import DEVIATION_FLOOR, Vae
 from fdjax.models.weights import initialised, tensors_of
-from fdjax.pipeline.encoder import Encoder, Footage
-from fdjax.pipeline.selection import Demonstration, Selection
-from fdjax.pipeline.tensor_files import write_tensors
+from fdjax.pipeline.embedding import Embedding
+from fdjax.pipeline.sharing import in_turn, own_places
+from fdjax.pipeline.survey import Demonstration
+from fdjax.remote import mirror
+from fdjax.training import hosts
 from fdjax.training.devices import AXIS
 from fdjax.training.inference import Inference
 from fdjax.training.loop import Stage, fit
@@ -27,38 +33,42 @@ _STATISTICS_BATCHES = 128
 
 
 class VaeStage:
-    def __init__(self, encoder: Encoder, selection: Selection) -> None:
-        self._encoder, self._selection, self._run = encoder, selection, encoder.run
+    def __init__(self, embedding: Embedding) -> None:
+        self._embedding, self._selection, self._run = embedding, embedding.selection, embedding.run
+        self._encoder = embedding.encoder
         self._sample = ArrayCache(self._run.folder / "sample")
 
     def run(self) -> None:
         """Leave the VAE in the run, and every episode's latents in the cache."""
         path = self._run.tensor_file("vae")
-        if not path.is_file():
-            # Runs that differ only after the latents, such as baselines and ablations, share the VAE.
-            shared = cache_root() / "vae" / f"{self._key()}.safetensors"
-            if not shared.is_file():
-                write_tensors(shared, tensors_of(self._train()))
-            with atomic(path) as partial:
-                shutil.copyfile(shared, partial)
-        self._selection.each([*self._selection.trained, *self._selection.held_out], self._embed, "Embedding")
+        if not hosts.gather(path.is_file())[0]:
+            self._obtain()
+            mirror.push(path)
+        hosts.broadcast_file(path)
+        self._embedding.complete(self._sample)
         shutil.rmtree(self._sample.folder, ignore_errors=True)
+
+    def _obtain(self) -> None:
+        """Runs that differ only after the latents, such as a sweep's, share the VAE: one trains it."""
+        shared, key = FileCache(cache_root() / "vae", ".safetensors"), self._key()
+        with in_turn(shared, key) if hosts.leading() else nullcontext(False) as absent:
+            vae = self._train() if hosts.gather(absent)[0] else None
+            if not hosts.leading():
+                return
+            if vae is not None:
+                with shared.writing(key) as partial:
+                    partial.write_bytes(save(tensors_of(vae)))
+        with atomic(self._run.tensor_file("vae")) as partial:
+            shutil.copyfile(shared.fetch(key), partial)
 
     def _key(self) -> str:
         settings = self._run.settings
         recipe = settings.model_dump(include={"seed": True, "vae": True, "vae_train": True})
         parts = (self._selection.trained, self._selection.held_out)
-        frames = [[footage.key for item in part for footage in self._footage(item)] for part in parts]
+        frames = [
+            [footage.key for item in part for footage in self._embedding.footage(item)] for part in parts
+        ]
         return digest(self._encoder.trunk_key, recipe, frames)
-
-    def _footage(self, item: Demonstration) -> Iterator[Footage]:
-        return (footage.relit(copy) for copy in self._run.copies for footage in item.footage)
-
-    def _embed(self, item: Demonstration) -> None:
-        for footage in self._footage(item):
-            self._encoder.latents(
-                footage, self._sample.read(footage.key) if footage.key in self._sample else None
-            )
 
     def _train(self) -> Vae:
         settings, folder = self._run.settings, self._run.folder
@@ -71,10 +81,11 @@ class VaeStage:
             "VAE",
             settings.vae_train,
             settings.seed,
-            batches,
-            held_out,
+            replace(batches, places=own_places(batches.size)),
+            replace(held_out, places=own_places(batches.size)),
             folder / "checkpoints/vae",
             folder / "logs/vae",
+            cluster=settings.cluster,
         )
         loss = fit(vae, lambda vae, features, keys: vae.loss(features, keys, AXIS), stage)
         _log.info("The VAE's held-out loss is %.4g.", loss)
@@ -87,29 +98,47 @@ class VaeStage:
         vae.deviation = nnx.Variable(deviation.astype(np.float32))
         return vae
 
-    def _batches(self, items: Sequence[Demonstration], share: float, title: str) -> Batches:
-        """Over the first episodes that fit into `share` of the cap. Their order is already a shuffle."""
-        settings, record = self._run.settings, self._run.record
-        frame_bytes = 2 * math.prod(record.feature_shape)
-        room = max(int(share * settings.vae.sample_gb * 1e9 / frame_bytes), 1)
-        counts: dict[str, int] = {}
+    def _batches(self, items: list[Demonstration], share: float, title: str) -> Batches:
+        """`items` is the selection's own list, which those that prove broken leave."""
+        counts = self._counts(items, share)
+
+        def sampled(item: Demonstration) -> bool:
+            keys = (footage.key for footage in self._embedding.footage(item))
+            return all(key in self._sample for key in keys if key in counts)
 
         def sample(item: Demonstration) -> None:
-            nonlocal room
-            for footage in self._footage(item):
-                if count := min(len(footage.rows), room):
-                    if footage.key not in self._sample:
-                        features = self._encoder.features(self._encoder.frames(footage, 0, count))
-                        self._sample.write(footage.key, features, count)
-                    counts[footage.key] = count
-                    room -= count
+            for footage in self._embedding.footage(item):
+                count = counts.get(footage.key, 0)
+                if count and footage.key not in self._sample:
+                    features = self._encoder.features(self._encoder.frames(footage, 0, count))
+                    self._sample.write(footage.key, features, count)
 
-        self._selection.each(list(items), sample, title)
-        keys = list(counts)
-        source = EpisodeSource(list(counts.values()), lambda index: self._sample.read(keys[index]))
+        self._embedding.each(
+            list(items), sampled, sample, lambda part: f"{self._run.folder} {part.key}", title
+        )
+        usable = {footage.key for item in items for footage in self._embedding.footage(item)}
+        keys = [key for key in counts if key in usable]
+        if not keys:
+            return self._batches(items, share, title)
+        source = EpisodeSource([counts[key] for key in keys], lambda index: self._sample.read(keys[index]))
+        settings = self._run.settings
         return Batches(
             source, lambda frames, index, _: frames[index], settings.vae_train.batch, settings.seed
         )
+
+    def _counts(self, items: Sequence[Demonstration], share: float) -> dict[str, int]:
+        """The frames to take from each footage: the first that fit into `share` of the cap. The episodes'
+        order is already a shuffle.
+        """
+        frame_bytes = 2 * math.prod(self._run.record.feature_shape)
+        room = max(int(share * self._run.settings.vae.sample_gb * 1e9 / frame_bytes), 1)
+        counts = {}
+        for footage in (footage for item in items for footage in self._embedding.footage(item)):
+            if not room:
+                break
+            counts[footage.key] = min(len(footage.rows), room)
+            room -= counts[footage.key]
+        return counts
 
 
 def _centre(vae: Vae, batches: Batches) -> None:

@@ -1,10 +1,12 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.config.settings import AugmentSettings, ModelSettings
-from fdjax.data.augment import relit, retimed, training_window, uneven_ticks
+from fdjax.config.settings import ModelSettings
+from fdjax.data.augment import excerpt, relit, retimed, uneven_ticks, windows_of
 from fdjax.data.batches import Batches, EpisodeSource
 from fdjax.data.cache import ArrayCache
 from fdjax.data.clips import Clip, Motion, Windowing
@@ -44,18 +46,36 @@ def test_an_epoch_has_every_window_once_and_none_crosses_an_episodes_end(lengths
     assert (windows.target.ravel() - windows.history[:, 0, 0].ravel() == windowing.lead).all()
 
 
+def augmented(seed, places=None):
+    windowing, clips = Windowing(ModelSettings(), ROBOT), [counting_clip(30), counting_clip(9, 100)]
+    source = EpisodeSource([windowing.count(clip) for clip in clips], clips.__getitem__)
+    return Batches(source, partial(excerpt, 7, 0.5), 8, seed, places, partial(windows_of, windowing))
+
+
 def test_a_batch_depends_on_the_seed_and_its_number_alone():
-    windowing, clip = Windowing(ModelSettings(), ROBOT), counting_clip(30)
-    source = EpisodeSource([windowing.count(clip)], lambda _: clip)
+    def actions(seed, start, places=None):
+        return np.stack([batch.actions for batch in augmented(seed, places)(start, 9)])
 
-    def targets(seed, start):
-        batches = Batches(
-            source, lambda *place: training_window(windowing, AugmentSettings(), *place), 8, seed
-        )
-        return np.stack([batch.target for batch in batches(start, 9)])
+    whole = actions(0, 0)
+    np.testing.assert_array_equal(whole[5:], actions(0, 5))
+    np.testing.assert_array_equal(whole[5:, 4:], actions(0, 5, range(4, 8)))
+    np.testing.assert_array_equal(whole[5:, [7, 0, 1]], actions(0, 5, range(-1, 2)))
+    assert (whole != actions(1, 0)).any(axis=(1, 2, 3)).all()
 
-    np.testing.assert_array_equal(targets(0, 0)[5:], targets(0, 5))
-    assert (targets(0, 5) != targets(1, 5)).all()
+
+@given(st.integers(0, 1000), st.sampled_from([0, 1]))
+def test_a_batch_of_excerpts_equals_its_windows_retimed_one_by_one(seed, share):
+    random, windowing = np.random.default_rng(seed), Windowing(ModelSettings(), ROBOT)
+    clip = counting_clip(int(random.integers(8, 30)))
+    clip.motion.commands[:] = random.normal(size=clip.motion.commands.shape)
+    starts = random.integers(windowing.count(clip), size=6)
+    excerpts = [excerpt(7, share, clip, start, random) for start in starts]
+    batch = windows_of(windowing, excerpts)
+    for index, (start, item) in enumerate(zip(starts, excerpts, strict=True)):
+        ticks = item.latents[0].ravel().astype(int)
+        source, first = (retimed(clip, ticks, ROBOT), 0) if share else (clip, start)
+        for part, expected in zip(batch, windowing.cut(source, np.asarray(first)), strict=True):
+            np.testing.assert_allclose(part[index], expected, atol=1e-6)
 
 
 @given(st.integers(0, 1000))

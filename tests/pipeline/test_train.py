@@ -45,7 +45,7 @@ def test_validate_leaves_out_what_was_trained_on(trained, demos):
 
 def test_a_run_describes_itself(trained):
     record = json.loads((trained / "run.json").read_text())
-    assert (record["format"], record["settings"]["preset"]) == (1, "small")
+    assert (record["format"], record["settings"]["preset"]) == (2, "small")
     assert record["settings"]["data"]["cameras"] == ["wrist"]
     assert record["settings"]["compute"]["precision"] == "float32"
     assert record["robot"]["anchors"] == [0, 1]
@@ -55,7 +55,7 @@ def test_a_run_describes_itself(trained):
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, demos, tiny, trained):
-    window, made = detector_stage.training_window, iter(range(16 * 300))
+    window, made = detector_stage.excerpt, iter(range(17 * 300))
 
     def until_step_300(*arguments):
         if next(made, None) is None:
@@ -63,7 +63,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, d
         return window(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="power cut"):
-        patch.setattr(detector_stage, "training_window", until_step_300)
+        patch.setattr(detector_stage, "excerpt", until_step_300)
         fdjax.train(demos, tmp_path / "run", overrides=tiny)
     with pytest.raises(UserError, match="has not finished"):
         fdjax.score(tmp_path / "run", demos, tmp_path / "scores.parquet")
