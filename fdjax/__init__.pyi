@@ -4,12 +4,14 @@ from .pipeline.calibrate import calibrate as calibrate
 from .pipeline.demo import demo as demo
 from .pipeline.evaluate import evaluate as evaluate
 from .pipeline.export import export_bundle as export_bundle
+from .pipeline.fuse import fuse as fuse
 from .pipeline.progress.propose import propose_stages as propose_stages
 from .pipeline.progress.stages import find_stages as find_stages
 from .pipeline.progress.train import train_progress as train_progress
 from .pipeline.progress.uses import detect_by_progress as detect_by_progress
 from .pipeline.progress.uses import rank_by_progress as rank_by_progress
 from .pipeline.score import score as score
+from .pipeline.separability import separability as separability
 from .pipeline.train import train as train
 from .pipeline.validate import validate as validate
 from .progress.tables import label_progress as label_progress

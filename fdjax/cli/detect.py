@@ -10,15 +10,16 @@ import fdjax
 from fdjax.cli.arguments import DatasetFolder, EpisodeIds, Overrides, RunFolder, joined
 from fdjax.cli.hosts import LaunchFlags
 from fdjax.cli.output import fail_if_unscored, print_json, print_table
-from fdjax.config.detector import DetectorKind
+from fdjax.config.detector import PROBES, DetectorKind
 from fdjax.config.training import Launch
 
 
 @dataclass
 class Train:
-    """Train a detector on successful demonstrations. The same command resumes an interrupted run.
+    """Train a detector on successful demonstrations, or a probe on labelled rollouts.
 
-    Any setting can be given too, as in --model.width 128; `fdjax settings` lists them.
+    The same command resumes an interrupted run. Any setting can be given too, as in --model.width 128;
+    `fdjax settings` lists them.
     """
 
     datasets: Annotated[list[str], tyro.conf.Positional, tyro.conf.arg(metavar="DATASET...")]
@@ -33,7 +34,11 @@ class Train:
     """The cameras to watch. Default: the one wrist camera, or the only camera."""
     episodes: EpisodeIds = None
     detector: DetectorKind | None = None
-    """A baseline in place of the world model."""
+    """In place of the world model: a baseline, or a probe (mlp, lstm) of --features."""
+    features: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """A column or side file with a vector for every frame, to watch in place of a camera."""
+    labels: Annotated[list[Path] | None, tyro.conf.arg(metavar="FILE...")] = None
+    """For a probe: a labels file for each dataset. Default: the datasets' own labels."""
     steps: int | None = None
     """Training steps of the detector."""
     seed: int | None = None
@@ -46,7 +51,8 @@ class Train:
         flags: Overrides = {
             "data.cameras": cameras,
             "detector": self.detector,
-            "train.steps": self.steps,
+            "data.features": self.features,
+            "probe.steps" if self.detector in PROBES else "train.steps": self.steps,
             "seed": self.seed,
         }
         run = fdjax.train(
@@ -56,15 +62,16 @@ class Train:
             episodes=self.episodes,
             overrides=joined(overrides, flags),
             init=self.init,
+            labels=self.labels,
             launch=self.launch,
         )
         if not _leading():
             return
         record = run.record
+        check = "" if run.settings.detector in PROBES else "`fdjax validate`, then "
         print(
             f"{self.out} is trained on {len(record.trained)} episodes, with {len(record.held_out)} held "
-            f"out and {len(record.left_out)} left out. Next: `fdjax validate`, then `fdjax calibrate`, on "
-            "other episodes."
+            f"out and {len(record.left_out)} left out. Next: {check}`fdjax calibrate`, on other episodes."
         )
 
 

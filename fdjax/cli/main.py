@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import tyro
 
-from fdjax.cli import cache, calibrate, demo, detect, evaluate, export, progress, settings, sim
+from fdjax.cli import cache, calibrate, demo, detect, evaluate, export, probes, progress, settings, sim
 from fdjax.cli.arguments import split_overrides
 from fdjax.errors import UserError
 
@@ -19,6 +19,8 @@ Command = (
     | detect.Score
     | evaluate.Evaluate
     | export.Export
+    | probes.Separability
+    | probes.Fuse
     | progress.Progress
     | sim.Sim
     | cache.Cache

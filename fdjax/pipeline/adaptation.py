@@ -1,5 +1,6 @@
 """`train --init`: starting from a finished run, to adapt it to one rig."""
 
+from fdjax.config.detector import PROBES
 from fdjax.config.loading import Overrides, differences, flatten
 from fdjax.config.settings import Settings
 from fdjax.data.rigs import unlike
@@ -24,7 +25,7 @@ def inherited(parent: Run) -> Overrides:
 
 
 def check_settings(parent: Run, settings: Settings) -> None:
-    if not parent.tensor_file("vae").is_file():
+    if parent.settings.detector in PROBES:
         raise UserError(
             f"{location_of(parent.folder)} is a probe, which --init cannot start from. Train anew."
         )

@@ -36,7 +36,7 @@ class ScoreRows:
         return (
             _COLUMNS
             | (_CALIBRATED_COLUMNS if self.calibration else {})
-            | (_PROGRESS_COLUMNS if getattr(self.scorer, "gives_progress", False) else {})
+            | (_PROGRESS_COLUMNS if self.scorer.gives_progress else {})
         )
 
     def __call__(self, episodes: Sequence[Episode]) -> Iterator[pa.RecordBatch]:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from fdjax.config.detector import PROBES
 from fdjax.config.loading import Overrides, load_settings, override
 from fdjax.config.settings import Settings
 from fdjax.config.training import Launch
@@ -16,11 +17,12 @@ from fdjax.pipeline.embedding import Embedding
 from fdjax.pipeline.encoder import Encoder
 from fdjax.pipeline.held_out import store_held_out
 from fdjax.pipeline.plan import Plan, plan_run
+from fdjax.pipeline.probe_training import train_probe
 from fdjax.pipeline.run import Run, check_usable, claimed, open_run, read_record, write_record
 from fdjax.pipeline.tensor_files import read_tensors, write_tensors
 from fdjax.pipeline.vae_stage import VaeStage
 from fdjax.remote import mirror
-from fdjax.training import hosts
+from fdjax.training import hosts, tracking
 from fdjax.training.devices import data_mesh, default_precision, default_preset, deterministic
 from fdjax.training.job import job
 from fdjax.training.loop import check_batch
@@ -36,11 +38,13 @@ def train(
     episodes: Episodes = None,
     overrides: Overrides | None = None,
     init: str | Path | None = None,
+    labels: str | Path | Sequence[str | Path] | None = None,
     launch: Launch | None = None,
 ) -> Run:
     """Train a detector into the folder `out`, or resume the same run there.
 
     `config` is a preset or a YAML file, and `episodes` applies to each dataset. `init` is a run to adapt.
+    `labels`, a file for each dataset, are for a probe.
     """
     roots = [datasets] if isinstance(datasets, str | Path) else datasets
     if not roots:
@@ -48,6 +52,14 @@ def train(
     with job(launch):
         folder, parent = mirror.local_folder(out), None if init is None else open_run(init)
         settings = _resolved(folder, config, overrides, parent)
+        tracking.check(settings.cluster)
+        if settings.detector in PROBES:
+            return train_probe(roots, folder, settings, labels=labels, episodes=episodes)
+        if labels is not None:
+            raise UserError(
+                "--labels is for a probe; the other detectors learn from successes alone. Choose the "
+                "successes with --episodes, or give --detector mlp or lstm."
+            )
         check_batch(settings.vae_train, "vae_train", data_mesh())
         check_batch(settings.train, "train", data_mesh())
         plan = plan_run(roots, settings, episodes, parent)
