@@ -32,9 +32,11 @@ def excerpt(lead: int, retimed_share: float, clip: Clip, start: int, random: np.
     if random.random() < retimed_share:
         ticks = uneven_ticks(lead + 1, random)
         ticks = np.minimum(ticks + max(min(start, last - ticks[-1]), 0), last)
-    # A pause holds the command before it.
-    around = np.arange(max(ticks[0] - 1, 0), ticks[-1] + 1)
-    motion = Motion(*(values[np.minimum(around, len(values) - 1)] for values in clip.motion))
+    # A pause holds the command before it; one at the very start, the first command.
+    around = np.arange(ticks[0] - 1, ticks[-1] + 1)
+    motion = Motion(*(values[np.minimum(np.maximum(around, 0), len(values) - 1)] for values in clip.motion))
+    if around[0] < 0:
+        motion.commands[0] = motion.commands[0, 0]
     return Excerpt(tuple(camera[ticks] for camera in clip.latents), motion, ticks - around[0])
 
 

@@ -20,7 +20,7 @@ from fdjax.files import atomic
 from fdjax.pipeline.run import open_run
 from fdjax.pipeline.score_rows import ScoreRows
 from fdjax.pipeline.scorer import Scorer
-from fdjax.remote.bucket import in_bucket
+from fdjax.remote.bucket import local_output
 from fdjax.training import hosts
 from fdjax.training.job import job
 
@@ -66,7 +66,7 @@ def score(
     if repo_id is not None and lerobot_scores is None:
         raise UserError("--repo-id is for LeRobot's scores file. Give --lerobot-scores NAME too, or neither.")
     with job(launch):
-        scorer, path = Scorer(open_run(run, overrides)), Path(out)
+        scorer, path = Scorer(open_run(run, overrides)), local_output(out)
         chosen = scorer.select(dataset, episodes)
         opened = chosen[0].dataset
         _check_replaceable(path, opened.root)
@@ -89,10 +89,6 @@ def score(
 
 
 def check_outside(path: Path, dataset: Path) -> None:
-    if in_bucket(path):
-        raise UserError(
-            "Results are written to this machine. Give --out a local path, and copy them from there."
-        )
     if path.resolve().is_relative_to(dataset.resolve()):
         raise UserError(
             f"{path} is inside the dataset, which fdjax leaves as it is. Give --out another place."

@@ -17,7 +17,7 @@ from fdjax.data.cache import ArrayCache, FileCache
 from fdjax.files import atomic, digest
 from fdjax.models.vae import DEVIATION_FLOOR, Vae
 from fdjax.models.weights import initialised, tensors_of
-from fdjax.pipeline.embedding import Embedding
+from fdjax.pipeline.embedding import Embedding, attempt
 from fdjax.pipeline.sharing import in_turn, own_places
 from fdjax.pipeline.survey import Demonstration
 from fdjax.remote import mirror
@@ -114,7 +114,11 @@ class VaeStage:
                     self._sample.write(footage.key, features, count)
 
         self._embedding.each(
-            list(items), sampled, sample, lambda part: f"{self._run.folder} {part.key}", title
+            list(items),
+            sampled,
+            lambda piece: ((item, attempt(sample, item)) for item in piece),
+            lambda footage: f"{self._run.folder} {footage.key}",
+            title,
         )
         usable = {footage.key for item in items for footage in self._embedding.footage(item)}
         keys = [key for key in counts if key in usable]
