@@ -30,6 +30,7 @@ from fdjax.pipeline.members import is_probe
 from fdjax.pipeline.run import Run, open_run
 from fdjax.pipeline.scorer import Scorer
 from fdjax.pipeline.tensor_files import read_tensors
+from fdjax.remote.bucket import local_output
 from fdjax.runtime import manifest as bundled
 from fdjax.runtime.body import Body
 from fdjax.runtime.bundle import RECORDS
@@ -69,7 +70,7 @@ def export_bundle(
 
     A threshold made in bfloat16 is made again in float32. `dataset` has its episodes, if they moved.
     """
-    opened, folder = open_run(run, overrides), Path(out).resolve()
+    opened, folder = open_run(run, overrides), local_output(out).resolve()
     if opened.settings.detector not in ("world_model", *PROBES):
         raise UserError(
             f"{run} is the baseline {opened.settings.detector}, and only the world model and the probes "

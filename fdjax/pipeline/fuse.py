@@ -99,7 +99,8 @@ def _fitted(
     for result in scorer.hear(list(found.values())):
         if isinstance(result, Unscored):
             raise UserError(
-                f"Cannot scale on episode {result.episode_index}: {result.reason}. Leave it out with --episodes."
+                f"Cannot scale on episode {result.episode_index}: {result.reason}. Leave it out with "
+                "--episodes."
             )
         heard.append(result.opinions)
     lead = scorer.run.windowing.lead

@@ -96,7 +96,8 @@ class Scorer:
         fusion = read_fusion(run)
         self.panel = panel or open_panel(run, member_files(run), fusion.votes if fusion else None)
         voters = (card.seen for name, card in self.panel.cards.items() if name in self.panel.votes)
-        self._seen = run.seen.union(fusion.seen if fusion else (), *voters)
+        self._taught = frozenset(name for seen in voters for name in seen)
+        self._seen = run.seen.union(self._taught, fusion.seen if fusion else ())
 
     @property
     def gives_progress(self) -> bool:
@@ -113,9 +114,11 @@ class Scorer:
 
     def has_seen(self, episode: Episode) -> bool:
         """Whether it, or a sibling, trained or scaled any part of the score."""
-        vectors = (episode.vectors(name)[rows_at_rate(episode)] for name in self.panel.features)
-        names = (episode.fingerprint(self.run.views), episode.meta.family, *map(vectors_digest, vectors))
-        return not self._seen.isdisjoint(names)
+        return not self._seen.isdisjoint(self._names(episode))
+
+    def has_learnt_from(self, episode: Episode) -> bool:
+        """Whether it, or a sibling, trained a member. Unlike the world model, they learn from failures too."""
+        return bool(self._taught) and not self._taught.isdisjoint(self._names(episode))
 
     def calibration(self, episodes: Sequence[Episode]) -> Calibration | None:
         """None only if the run has never been calibrated. Refuses episodes whose task has no threshold."""
@@ -179,6 +182,10 @@ class Scorer:
             return Readout(self.run.views, self._scales(), None)
         reference = Reference.from_tensors(read_tensors(self.run.tensor_file("reference")))
         return Readout(self.run.views, self._scales(), reference)
+
+    def _names(self, episode: Episode) -> tuple[str, ...]:
+        vectors = (episode.vectors(name)[rows_at_rate(episode)] for name in self.panel.features)
+        return episode.fingerprint(self.run.views), episode.meta.family, *map(vectors_digest, vectors)
 
     def _heard(self, episode: Episode, watched: Watched | None) -> Heard:
         rows, sitting = rows_at_rate(episode), Sitting(self.panel, episode.meta.task)
