@@ -56,7 +56,8 @@ def read_yaml(path: Path) -> dict[Any, Any]:
         tree = yaml.load(text, _Loader) or {}
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        fix = "Indent with spaces, not tabs." if "'\\t'" in cause else "Correct it."
+        odd_spaces = re.search("[\t\xa0]", text)
+        fix = "Use plain spaces, not tabs or no-break spaces." if odd_spaces else "Correct it."
         raise UserError(f"{path} is not valid YAML: {cause}. {fix}") from None
     if not isinstance(tree, dict):
         raise UserError(f"{path} must hold settings by name, as lines of `name: value`.")

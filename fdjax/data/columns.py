@@ -1,6 +1,5 @@
 """Which columns a setting names, and the numbers in them."""
 
-import math
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -42,7 +41,7 @@ def element_names(columns: Sequence[str], features: Mapping[str, Feature]) -> tu
     """A name for each number of the joined columns; empty unless every one has a name of its own."""
     if len(columns) == 1:
         return features[columns[0]].flat_names()
-    widths = [math.prod(features[column].shape) for column in columns]
+    widths = [features[column].width for column in columns]
     names = [
         name
         for column, width in zip(columns, widths, strict=True)

@@ -40,17 +40,17 @@ class Rows:
 
 class Dataset:
     def __init__(self, location: str | Path | Source, settings: DataSettings, joints: bool = True) -> None:
-        """Without `joints` it opens whatever its columns are called, but its episodes have no `rows`."""
+        """Without `joints` it opens whatever its columns are called. `rows` then needs `find_joints`."""
         self.source = open_source(location)
         self.root = self.source.path if isinstance(self.source, Folder) else Path(self.source.location)
         self.reader = open_reader(self.source, settings)
         self.name, self.info = self.reader.name, self.reader.info
         self.settings = settings
         self.cameras = [key for key, feature in self.info.features.items() if feature.is_camera]
-        self.action_columns = self._columns("action_column") if joints else ()
-        self.state_columns = self._columns("state_column") if joints else ()
-        self.action_names = element_names(self.action_columns, self.info.features)
-        self.state_names = element_names(self.state_columns, self.info.features)
+        self.action_columns: tuple[str, ...] = ()
+        self.state_columns: tuple[str, ...] = ()
+        if joints:
+            self.find_joints()
 
     def __str__(self) -> str:
         return str(self.source)
@@ -58,6 +58,20 @@ class Dataset:
     @cached_property
     def location(self) -> str:
         return self.source.location
+
+    def find_joints(self) -> None:
+        self.action_columns, self.state_columns = (
+            self._columns("action_column"),
+            self._columns("state_column"),
+        )
+
+    @cached_property
+    def action_names(self) -> tuple[str, ...]:
+        return element_names(self.action_columns, self.info.features)
+
+    @cached_property
+    def state_names(self) -> tuple[str, ...]:
+        return element_names(self.state_columns, self.info.features)
 
     def episodes(self, selection: Episodes = None) -> list["Episode"]:
         return [self.episode(index) for index in select_episodes(selection, self.reader.ids)]
@@ -205,7 +219,7 @@ class Episode:
         return self.dataset.reader.table(self.meta, columns)
 
     def _numbers(self, table: pa.Table, column: str) -> Float[np.ndarray, "row value"]:
-        width = math.prod(self.dataset.info.features[column].shape)
+        width = self.dataset.info.features[column].width
         return finite_numbers(table[column], width, f"{column} in {self.meta.data_file}")
 
     def _encoded_images(self, key: str) -> list[bytes | Path]:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -84,15 +83,19 @@ def _frame_outcome(episode: Episode, column: str) -> bool:
 def _next_success_is_used(dataset: Dataset) -> bool:
     """Converters add the column to demonstrations and leave it false."""
     if dataset not in _ever_succeeds:
-        _ever_succeeds[dataset] = False
-        for index in dataset.reader.ids:
-            with suppress(EpisodeError):
-                if _frame_outcome(dataset.episode(index), "next.success"):
-                    _ever_succeeds[dataset] = True
-                    break
-        else:
+        _ever_succeeds[dataset] = any(
+            _reaches_success(dataset.episode(index)) for index in dataset.reader.ids
+        )
+        if not _ever_succeeds[dataset]:
             _log.warning("next.success is never true in %s, so it is not taken for a label.", dataset)
     return _ever_succeeds[dataset]
+
+
+def _reaches_success(episode: Episode) -> bool:
+    try:
+        return _frame_outcome(episode, "next.success")
+    except EpisodeError:
+        return False
 
 
 def _fault(episode: Episode) -> str:

@@ -20,7 +20,8 @@ from fdjax.files import digest
 
 
 class LeRobotReader:
-    nested = False
+    nested, states_fps = False, True
+    other_splits: Sequence[str] = ()
 
     def __init__(self, source: Source) -> None:
         self._source, self.name = source, source.name
@@ -66,7 +67,7 @@ class LeRobotReader:
         """Converters leave wrong pointers: rows that are not in their file are sought in the others."""
         path = self._source.fetch(meta.data_file)
         absent = not path.is_file() or meta.index not in (open_rows(path).episodes or [meta.index])
-        if absent and self._packed and len(holders := self._holders[meta.index]) == 1:
+        if absent and self._packed and len(holders := self._holders.get(meta.index, [])) == 1:
             path = self._source.fetch(holders[0])
         file = open_rows(path)
         if file.episodes is not None:

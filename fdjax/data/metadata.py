@@ -34,6 +34,10 @@ class Feature(BaseModel):
         return () if shape is None else [shape]
 
     @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def is_camera(self) -> bool:
         return self.dtype in ("video", "image")
 
@@ -48,13 +52,12 @@ class Feature(BaseModel):
         if isinstance(self.names, dict) and all(isinstance(place, int) for place in groups):
             groups = [sorted(self.names, key=self.names.__getitem__)]
         names = tuple(str(name) for group in groups if isinstance(group, list) for name in group)
-        return names if len(names) == math.prod(self.shape) else ()
+        return names if len(names) == self.width else ()
 
 
 class Info(BaseModel):
     fps: float = Field(ge=0.1, le=10_000)
     features: dict[str, Feature]
-    robot_type: Any = None
 
 
 class VideoPlace(NamedTuple):
@@ -99,6 +102,8 @@ class Reader(Protocol):
     info: Info
     nested: bool
     """Whether the dots in its columns' names stand for dictionaries."""
+    states_fps: bool
+    other_splits: Sequence[str]
 
     @property
     def ids(self) -> Collection[int]: ...

@@ -48,16 +48,18 @@ class _Description(BaseModel):
 class RldsReader:
     """An episode's id is its position in the split."""
 
-    nested = True
+    nested, states_fps = True, False
 
     def __init__(self, source: Source, folder: str, settings: DataSettings) -> None:
         """`folder` holds dataset_info.json. It is empty or ends in a slash."""
         self._source = source
         description = _read_description(source, folder)
         split = _choose_split(source, description, settings.split)
-        self.name, self.split = description.name, split.name
-        self.splits = [item.name for item in description.splits if sum(item.lengths)]
-        self.format = f"RLDS ({description.file_format})"
+        self.name = description.name
+        self.other_splits: Sequence[str] = [
+            item.name for item in description.splits if sum(item.lengths) and item is not split
+        ]
+        self.format = f"RLDS in {description.file_format}, split {split.name}"
         self._read_record = _RECORD_READERS[description.file_format]
         self._shards = [folder + name for name in _shard_names(source, description, split)]
         self._firsts = [0, *accumulate(split.lengths)]

@@ -43,7 +43,7 @@ def is_blank(text: str) -> bool:
 
 
 def outcome(text: str, column: str, where: str) -> bool:
-    word = re.sub(r"[.,]0+$", "", text.strip().lower())
+    word = re.sub(r"[.,]0+$", "", _written_out(text).lower())
     if word not in _SUCCESS | _FAILURE:
         raise UserError(f"{where}: {column} is {text.strip()!r}. Write 1 or 0, true or false, yes or no.")
     return word in _SUCCESS
@@ -51,10 +51,18 @@ def outcome(text: str, column: str, where: str) -> bool:
 
 def integer(text: str, column: str, where: str) -> int:
     # 7.0 and 7,00 are 7, but 7.000 may be seven thousand.
-    match = re.fullmatch(r"\+?([0-9]{1,18})(?:[.,]0{1,2})?", text.strip())
+    match = re.fullmatch(r"\+?([0-9]{1,18})(?:[.,]0{1,2})?", _written_out(text))
     if not match:
         raise UserError(f"{where}: {column} is {text!r}. Write a whole number, without separators.")
     return int(match[1])
+
+
+def _written_out(text: str) -> str:
+    """3.4E+01 is 34, but 1.2E+03 may have been rounded."""
+    match = re.fullmatch(r"([0-9])(?:[.,]|(?=[eE]))([0-9]*)[eE]\+?([0-9]{1,2})", text := text.strip())
+    if not match or len(match[2]) < (places := int(match[3])) or match[2][places:].strip("0"):
+        return text
+    return match[1] + match[2][:places]
 
 
 def _parse(path: Path, text: str, delimiter: str, required: Sequence[str]) -> Sheet | None:

@@ -27,6 +27,18 @@ def test_overrides_beat_the_file_which_beats_its_preset(tmp_path):
     assert settings.data.cameras == ("wrist", "top")
 
 
+def test_values_mean_what_they_look_like(tmp_path):
+    path = tmp_path / "settings.yaml"
+    path.write_text(
+        "seed: 010\ntrain: {steps: 2e4}\nvae_train: {steps: 1_500}\nvae: {smooth: No}\n"
+        "data: {cameras: [0, wrist], action_column: [action.arm, action.gripper]}"
+    )
+    settings = load_settings(path, defaults={"seed": 3, "model.depth": 5})
+    assert (settings.seed, settings.train.steps, settings.vae_train.steps) == (10, 20_000, 1500)
+    assert (settings.vae.smooth, settings.model.depth, settings.data.cameras) == (False, 5, ("0", "wrist"))
+    assert settings.data.action_column == "action.arm,action.gripper"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -36,6 +48,11 @@ def test_overrides_beat_the_file_which_beats_its_preset(tmp_path):
         ("train: {steps: 1}\ntrain: {batch: 2}", "train is set twice"),
         ("model: {width: 50, heads: 4}", "multiple of heads"),
         ("trunk: {image_size: 100}", "multiple of 14"),
+        ("train: {learning-rate: 1}\ntrain.learning_rate: 2", "train.learning_rate is set twice"),
+        ("train:\n  steps:100", "space after the colon"),
+        ("train:\n\tsteps: 1", "spaces, not tabs"),
+        ("train: {steps: 1:30}", "train.steps is '1:30'"),
+        ("a: &a [*a]", "more than 100,000 values"),
         ("- steps", "settings by name"),
         ("train: {steps: 1", "not valid YAML"),
     ],

@@ -1,9 +1,10 @@
 import pytest
 import toy
+import wild
 
 from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
-from fdjax.data.labels import Label, read_labels
+from fdjax.data.labels import Label, own_label, read_labels
 from fdjax.errors import UserError
 
 
@@ -17,6 +18,7 @@ def episodes(tmp_path_factory):
     "text",
     [
         "episode_index,success,onset_frame\n0,1,\n1,0,4\n",
+        "episode_index,success,onset_frame\n0E+00,1.00E+00,\n1E+00,0E+00,4.0E+00\n",
         "\ufeffEpisode Index;Success;Onset Frame\r\n0;TRUE;\r\n;;\r\n1;FALSE;4,0\r\n",
         "Rollouts of Monday\n\nsuccess\tepisode_index\tonset_frame\n yes \t0.0\tn/a\nFailure\t1\t4\n\n",
     ],
@@ -31,6 +33,7 @@ def test_files_as_spreadsheets_save_them(tmp_path, episodes, text):
     [
         ("0,1\n1,maybe", "line 3: success is 'maybe'"),
         ("0,1\n1,", "line 3: success is ''"),
+        ("0,1\n1.2E+03,1", "line 3: episode_index is '1.2E"),
         ("0,1\n0,1", "line 3: episode 0 is labelled twice"),
         ("0,1\n7,1", "line 3: the dataset has no episode 7"),
         ("0,1", r"no label for 1 of the episodes, such as \[1\]"),
@@ -40,3 +43,57 @@ def test_a_doubtful_row_is_never_a_success(tmp_path, episodes, rows, message):
     (tmp_path / "labels.csv").write_text(f"episode_index,success\n{rows}")
     with pytest.raises(UserError, match=message):
         read_labels(episodes, tmp_path / "labels.csv")
+
+
+def test_a_quote_in_the_title_and_short_rows_do_no_harm(tmp_path, episodes):
+    (tmp_path / "labels.csv").write_text('"Run 3, 12 in\nepisode_index,success,mode\n0,Success\n1,no,slip,\n')
+    assert read_labels(episodes, tmp_path / "labels.csv") == {0: Label(True), 1: Label(False, mode="slip")}
+
+
+@pytest.fixture
+def root(tmp_path):
+    return wild.write_v3(tmp_path / "data")
+
+
+def outcomes(root):
+    labels = read_labels(wild.opened(root).episodes(), None)
+    return labels and [label.success for label in labels.values()]
+
+
+def test_only_the_successful_class_is_a_success(root):
+    classes = ["successful", "suboptimal", "failure"]
+    wild.edit(root / wild.EPISODES, lambda row: row | {"success_class": classes[row["episode_index"]]})
+    assert outcomes(root) == [True, False, False]
+    assert own_label(wild.opened(root).episode(1)).mode == "suboptimal"
+    wild.edit(root / wild.EPISODES, lambda row: row | {"success": 1})
+    with pytest.raises(UserError, match=r"episode 2 of .*success_class is 'failure'"):
+        outcomes(root)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "expected"),
+    [
+        ("next.success", lambda row: row["index"] in (7, 20), [True, False, True]),
+        ("next.success", lambda row: [float(row["index"] == 23)], [False, False, True]),
+        ("next.success", lambda row: False, None),
+        ("is_episode_successful", lambda row: row["episode_index"] == 1, [False, True, False]),
+        ("is_episode_successful", lambda row: False, [False] * 3),
+        ("next.done", lambda row: row["frame_index"] == 7, None),
+    ],
+)
+def test_labels_in_the_rows(root, column, value, expected):
+    wild.add_column(root, column, value, "bool")
+    assert outcomes(root) == expected
+
+
+@pytest.mark.parametrize("cell", [None, float("nan"), 0.5])
+def test_a_doubtful_cell_in_the_rows_is_never_a_success(root, cell):
+    wild.add_column(root, "next.success", lambda row: cell if row["index"] == 10 else 1.0)
+    with pytest.raises(UserError, match="Row 2 of episode 1"):
+        outcomes(root)
+
+
+def test_an_episode_whose_rows_are_broken_is_no_success_and_stops_nothing(root):
+    wild.add_column(root, "is_episode_successful", lambda row: True, "bool")
+    wild.edit_episode(root, 1, {"length": 5})
+    assert outcomes(root) == [True, False, True]
