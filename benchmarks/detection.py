@@ -19,6 +19,7 @@ from fdjax.data.clips import tick_rows
 from fdjax.data.labels import own_label
 from fdjax.evaluation import metrics
 from fdjax.evaluation.curves import Curve
+from fdjax.pipeline.policy import train_policy
 from fdjax.pipeline.run import open_run
 from fdjax.pipeline.scorer import Scorer
 from fdjax.runtime.trace import Trace
@@ -58,14 +59,17 @@ class Benchmark:
     real: Path | None = None
     """The cr5-banana dataset, for the row of injected faults."""
     parts: tuple[Part, ...] = ("defaults",)
-    suites: tuple[Suite, ...] = ("staged", "deployment")
+    suites: tuple[Suite, ...] = ("staged", "deployment", "natural")
     split: Literal["dev", "test"] = "test"
     """Choose settings on dev, never on test."""
 
     def dataset(self, suite: Suite, split: Literal["demos", "dev", "test"]) -> Path:
         path = self.work / "data" / f"{suite}-{split}"
         cameras = ("wrist", "fixed") if suite == "staged" else ("wrist",)
-        return path if path.is_dir() else generate(path, suite=suite, split=split, cameras=cameras)
+        if path.is_dir():
+            return path
+        policy = train_policy(self.work / "policy") if suite == "natural" else None
+        return generate(path, suite=suite, split=split, cameras=cameras, policy=policy)
 
     def remembered(self, name: str, compute: Callable[[], Any]) -> Any:
         path = self.work / "results" / f"{name}-{self.split}.json"
@@ -77,22 +81,11 @@ class Benchmark:
     def simulated(
         self, suite: Suite, name: str, settings: dict[str, object], scoring: dict[str, object]
     ) -> Any:
+        taught: Suite = "staged" if suite == "natural" else suite
         run = fdjax.train(
-            self.dataset(suite, "demos"), self.work / f"{suite}-{name}", config="small", overrides=settings
+            self.dataset(taught, "demos"), self.work / f"{taught}-{name}", config="small", overrides=settings
         )
-        scorer = Scorer(open_run(run.folder, scoring))
-        cases: dict[str, list[metrics.Case]] = {}
-        for episode in scorer.select(self.dataset(suite, self.split), None):
-            rows, label = tick_rows(episode, run.settings.model), own_label(episode)
-            assert label is not None
-            frames = np.array(rows[run.windowing.lead :])
-            for reading, scores in readings(scorer, scorer.trace(scorer.clip(episode, rows))):
-                curve = Curve(
-                    episode.meta.index, episode.meta.task, episode.dataset.info.fps, frames, scores, ()
-                )
-                cases.setdefault(reading, []).append(metrics.Case(curve, label))
-        cases["timer"] = metrics.timer(cases["score"])
-        return {reading: figures(group) for reading, group in cases.items()}
+        return measured(Scorer(open_run(run.folder, scoring)), self.dataset(suite, self.split))
 
     def injected(self, dataset: Path) -> Any:
         run = fdjax.train(dataset, self.work / "cr5-banana", config="small", episodes="0:40")
@@ -118,6 +111,21 @@ class Benchmark:
             for title, settings in ABLATIONS.items():
                 results = self.row(suite, title, SHORT | settings)
                 yield title, results["transport channels"]
+
+
+def measured(scorer: Scorer, dataset: Path) -> dict[str, Any]:
+    """The figures of each reading, and of the timer."""
+    run = scorer.run
+    cases: dict[str, list[metrics.Case]] = {}
+    for episode in scorer.select(dataset, None):
+        rows, label = tick_rows(episode, run.settings.model), own_label(episode)
+        assert label is not None
+        frames = np.array(rows[run.windowing.lead :])
+        for reading, scores in readings(scorer, scorer.trace(scorer.clip(episode, rows))):
+            curve = Curve(episode.meta.index, episode.meta.task, episode.dataset.info.fps, frames, scores, ())
+            cases.setdefault(reading, []).append(metrics.Case(curve, label))
+    cases["timer"] = metrics.timer(cases["score"])
+    return {reading: figures(group) for reading, group in cases.items()}
 
 
 def readings(scorer: Scorer, trace: Trace) -> Iterator[tuple[str, np.ndarray]]:

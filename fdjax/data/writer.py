@@ -1,34 +1,27 @@
 """Writing a labelled LeRobot v3.0 dataset."""
 
 import csv
-import io
 import json
-import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from av.container import OutputContainer
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from fdjax.data.labels import Label
 from fdjax.data.video import Image
+from fdjax.data.video_files import FILES_PER_CHUNK, VIDEO_FILE_MB, VIDEO_PATH, VideoFiles
 from fdjax.errors import UserError
 from fdjax.files import PARTIAL_SUFFIX
 
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-_VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
-_FILES_PER_CHUNK = 1000
-_VIDEO_FILE_MB = 200
-_PIXELS_PER_EPISODE = 2000
+_ROWS_PER_GROUP = 2048
 _LABEL_TYPES = {
     "success": pa.bool_(),
     "onset_frame": pa.int64(),
@@ -40,16 +33,26 @@ _QUANTILES = (1, 10, 50, 90, 99)
 
 @contextmanager
 def write_dataset(
-    out: Path, *, fps: int, joints: Sequence[str], robot_type: str, crf: int = 30
+    out: Path,
+    *,
+    fps: int,
+    joints: Sequence[str],
+    robot_type: str,
+    crf: int = 30,
+    actions: Sequence[str] | None = None,
 ) -> Iterator["DatasetWriter"]:
-    """Give a writer whose dataset appears at `out`, a new or empty folder, only if the block finishes."""
+    """Give a writer whose dataset appears at `out`, a new or empty folder, only if the block finishes.
+
+    `actions` names an action's numbers, if they are not the `joints`.
+    """
+    names = {"observation.state": list(joints), "action": list(actions or joints)}
     try:
         target = out.resolve()
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise UserError(f"{out} exists and is not an empty folder. Remove it, or choose another.")
         partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
         partial.mkdir(parents=True)
-        writer = DatasetWriter(partial, fps, joints, robot_type, crf)
+        writer = DatasetWriter(partial, fps, names, robot_type, crf)
         try:
             yield writer
             writer.finish()
@@ -68,15 +71,11 @@ def write_dataset(
 class DatasetWriter:
     """Videos go to disk as episodes arrive. The rows, which are small, are kept until `finish`."""
 
-    def __init__(self, root: Path, fps: int, joints: Sequence[str], robot_type: str, crf: int) -> None:
-        self._root, self._fps, self._joints, self._robot_type, self._crf = (
-            root,
-            fps,
-            list(joints),
-            robot_type,
-            crf,
-        )
-        self._videos: dict[str, _VideoFiles] = {}
+    def __init__(
+        self, root: Path, fps: int, names: Mapping[str, list[str]], robot_type: str, crf: int
+    ) -> None:
+        self._root, self._fps, self._names, self._robot_type, self._crf = root, fps, names, robot_type, crf
+        self._videos: dict[str, VideoFiles] = {}
         self._tasks: dict[str, int] = {}
         self._episodes: list[dict[str, Any]] = []
         self._rows: list[dict[str, np.ndarray]] = []
@@ -86,18 +85,23 @@ class DatasetWriter:
         self,
         task: str,
         states: Float[np.ndarray, "row joint"],
-        actions: Float[np.ndarray, "row joint"],
+        actions: Float[np.ndarray, "row action"],
         videos: Mapping[str, Iterable[Image]],
         label: Label,
+        columns: Mapping[str, Shaped[np.ndarray, "row ..."]] | None = None,
+        fields: Mapping[str, int | str] | None = None,
     ) -> None:
-        """Append an episode. `videos` has a picture for each row under each camera's full key."""
+        """Append an episode. `videos` has a picture for each row under each camera's full key.
+
+        `columns` are further numbers or vectors for each row, and `fields` go into the episodes table.
+        """
         index, length = len(self._episodes), len(states)
-        if not length or not states.shape == actions.shape == (length, len(self._joints)):
+        if not length or [states.shape, actions.shape] != [(length, len(n)) for n in self._names.values()]:
             raise ValueError(
-                f"States {states.shape} and actions {actions.shape} must be rows of {self._joints}."
+                f"States {states.shape} and actions {actions.shape} must be rows of {self._names}."
             )
         if not index:
-            self._videos = {key: _VideoFiles(self._root, key, self._fps, self._crf) for key in videos}
+            self._videos = {key: VideoFiles(self._root, key, self._fps, self._crf) for key in videos}
         if videos.keys() != self._videos.keys():
             raise ValueError(f"Episode {index} has cameras {list(videos)}, not {list(self._videos)}.")
         frames = np.arange(length)
@@ -110,6 +114,14 @@ class DatasetWriter:
             "index": self._frames + frames,
             "task_index": np.full(length, self._tasks.setdefault(task, len(self._tasks))),
         }
+        if taken := rows.keys() & (columns or {}).keys():
+            raise UserError(f"Every dataset has a column {min(taken)} of its own. Give yours another name.")
+        rows |= columns or {}
+        if index and _shapes(rows) != _shapes(self._rows[0]):
+            raise UserError(
+                f"Episode {index} has the columns {_shapes(rows)}, but the first had "
+                f"{_shapes(self._rows[0])}. Give every episode the same."
+            )
         episode = {
             "episode_index": index,
             "tasks": [task],
@@ -122,6 +134,7 @@ class DatasetWriter:
                 for name in ("chunk", "file")
             },
             **{name: getattr(label, name) for name in _LABEL_TYPES},
+            **(fields or {}),
         }
         statistics = {key: _statistics(values) for key, values in rows.items()}
         for key, files in self._videos.items():
@@ -172,14 +185,15 @@ class DatasetWriter:
 
     def _write_table(self, name: str, table: pa.Table) -> None:
         (self._root / name).parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(table, self._root / name)
+        # A reader of one episode skips the other groups.
+        pq.write_table(table, self._root / name, row_group_size=_ROWS_PER_GROUP)
 
     def _info(self, rows: Mapping[str, np.ndarray]) -> dict[str, Any]:
         features = {
             key: {
                 "dtype": v.dtype.name,
                 "shape": v.shape[1:] or [1],
-                "names": self._joints if v.ndim > 1 else None,
+                "names": self._names.get(key),
             }
             for key, v in rows.items()
         }
@@ -189,104 +203,26 @@ class DatasetWriter:
             "total_episodes": len(self._episodes),
             "total_frames": self._frames,
             "total_tasks": len(self._tasks),
-            "chunks_size": _FILES_PER_CHUNK,
+            "chunks_size": FILES_PER_CHUNK,
             "data_files_size_in_mb": 100,
-            "video_files_size_in_mb": _VIDEO_FILE_MB,
+            "video_files_size_in_mb": VIDEO_FILE_MB,
             "fps": self._fps,
             "splits": {"train": f"0:{len(self._episodes)}"},
             "data_path": _DATA_PATH,
-            "video_path": _VIDEO_PATH,
+            "video_path": VIDEO_PATH,
             "features": features | {key: files.feature() for key, files in self._videos.items()},
         }
 
 
-class _VideoFiles:
-    """One camera's files. As in LeRobot, each episode is encoded alone and then joined to those before it."""
-
-    def __init__(self, root: Path, key: str, fps: int, crf: int) -> None:
-        self._root, self._key, self._fps, self._crf = root, key, fps, crf
-        self._container: OutputContainer | None = None
-        self._shape: tuple[int, ...] = ()
-        self._files = self._frames = self._bytes = 0
-        self.pixels: list[Float[np.ndarray, "pixel 3"]] = []
-        """A sample from each episode, from 0 to 1."""
-
-    def append(self, images: Iterable[Image], length: int) -> dict[str, float]:
-        """Where the episode now lies, as the episodes table names it."""
-        video = np.stack(list(images))
-        self._shape = self._shape or video.shape[1:]
-        if video.shape != (length, *self._shape):
-            raise ValueError(
-                f"{self._key} has pictures of shape {video.shape}, not {(length, *self._shape)}."
-            )
-        pixels = video.reshape(-1, 3)
-        self.pixels.append(
-            pixels[np.random.default_rng(0).integers(len(pixels), size=_PIXELS_PER_EPISODE)] / 255
-        )
-        if self._bytes > _VIDEO_FILE_MB * 2**20:
-            self.close()
-            self._files, self._frames, self._bytes = self._files + 1, 0, 0
-        chunk, file = divmod(self._files, _FILES_PER_CHUNK)
-        # Under root, SVT-AV1 gives the thread that calls it real-time priority for good.
-        with ThreadPoolExecutor(1) as disposable:
-            encoded = disposable.submit(self._encode, video).result()
-        with av.open(encoded, "r") as episode:
-            source = episode.streams.video[0]
-            if self._container is None:
-                path = self._root / _VIDEO_PATH.format(
-                    video_key=self._key, chunk_index=chunk, file_index=file
-                )
-                path.parent.mkdir(parents=True, exist_ok=True)
-                self._container = av.open(str(path), "w")
-                self._container.add_stream_from_template(source, opaque=True).time_base = source.time_base
-            for packet in episode.demux(source):
-                if packet.pts is not None:
-                    packet.pts = packet.dts = packet.pts + round(
-                        self._frames / (self._fps * packet.time_base)
-                    )
-                    packet.stream = self._container.streams.video[0]
-                    self._bytes += packet.size
-                    self._container.mux(packet)
-        self._frames += length
-        start, stop = (self._frames - length) / self._fps, self._frames / self._fps
-        return {"chunk_index": chunk, "file_index": file, "from_timestamp": start, "to_timestamp": stop}
-
-    def feature(self) -> dict[str, Any]:
-        height, width, channels = self._shape
-        video: dict[str, object] = {"height": height, "width": width, "channels": channels, "fps": self._fps}
-        video |= {"codec": "av1", "pix_fmt": "yuv420p", "is_depth_map": False}
-        return {
-            "dtype": "video",
-            "shape": self._shape,
-            "names": ["height", "width", "channels"],
-            "info": {f"video.{name}": value for name, value in video.items()} | {"has_audio": False},
-        }
-
-    def close(self) -> None:
-        container, self._container = self._container, None
-        if container is not None:
-            container.close()
-
-    def _encode(self, video: Iterable[Image]) -> io.BytesIO:
-        # SVT-AV1 writes to stderr itself, past FFmpeg's logging. Level 1 keeps only its errors.
-        os.environ.setdefault("SVT_LOG", "1")
-        options = {"g": "2", "crf": str(self._crf), "preset": "12", "svtav1-params": "lp=1"}
-        encoded = io.BytesIO()
-        with av.open(encoded, "w", format="mp4") as container:
-            stream = container.add_stream("libsvtav1", self._fps, options)
-            assert isinstance(stream, av.VideoStream)
-            stream.height, stream.width, stream.pix_fmt = self._shape[0], self._shape[1], "yuv420p"
-            for image in video:
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
-            container.mux(stream.encode())
-        encoded.seek(0)
-        return encoded
+def _shapes(rows: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
+    return {key: values.shape[1:] for key, values in rows.items()}
 
 
 def _statistics(values: np.ndarray) -> dict[str, list[Any]]:
     values = values.astype(float) if values.ndim > 1 else values.astype(float)[:, None]
     found = {"min": values.min(0), "max": values.max(0), "mean": values.mean(0), "std": values.std(0)}
-    found |= {f"q{percent:02d}": np.percentile(values, percent, axis=0) for percent in _QUANTILES}
+    quantiles = np.percentile(values, _QUANTILES, axis=0)
+    found |= {f"q{percent:02d}": value for percent, value in zip(_QUANTILES, quantiles, strict=True)}
     return {name: value.tolist() for name, value in found.items()} | {"count": [len(values)]}
 
 

@@ -42,15 +42,19 @@ class Scene:
         self.arm = Arm(self._model)
         self.reset(0)
 
-    def reset(self, seed: int | np.random.SeedSequence) -> State:
-        """Lay the table anew, and undo every disturbance."""
+    def reset(self, seed: int | np.random.SeedSequence, perturbed: bool = False) -> State:
+        """Lay the table anew, and undo every disturbance.
+
+        A `perturbed` table has the same arm, cube, decoy and goal, amid all the clutter and in a messy look.
+        """
         model, data, rng = self._model, self._data, np.random.default_rng(seed)
         model.geom_friction[:] = self._pristine.geom_friction
         model.opt.disableflags = self._pristine.opt.disableflags
         mujoco.mj_resetData(model, data)
         self._light, self._camera_knock = 1.0, np.zeros(3)
-        self._look = Look(rng, self.messy)
-        layout = draw_layout(rng, int(rng.integers(3, len(CLUTTER) + 1)) if self.messy else 0)
+        self._look = Look(rng, self.messy or perturbed)
+        pieces = int(rng.integers(3, len(CLUTTER) + 1)) if self.messy else 0
+        layout = draw_layout(rng, len(CLUTTER) if perturbed else pieces)
         data.joint("cube").qpos = _pose(layout.cube, self.props.stand_height + CUBE_HALF)
         data.joint("decoy").qpos = _pose(layout.decoy, CUBE_HALF)
         self._put("goal", layout.goal)
@@ -82,8 +86,7 @@ class Scene:
         """Let the scene settle, then say whether the cube rests flat on the goal, free of the gripper."""
         mujoco.mj_step(self._model, self._data, round(_SETTLING_SECONDS / self._model.opt.timestep))
         state = self._observe()
-        offset = Pose(state.goal, self._data.body("goal").xmat.reshape(3, 3)).local(state.cube.position)
-        on_goal = np.abs(offset[:2]).max() < self.props.goal_half and abs(offset[2]) < 0.002
+        on_goal = state.over_goal and abs(state.cube.position[2] - state.goal[2]) < 0.002
         at_rest = np.linalg.norm(self._data.joint("cube").qvel[:3]) < 0.01
         return bool(on_goal and at_rest and not state.touched)
 
@@ -137,6 +140,7 @@ class Scene:
             data.geom("cube"),
             data.geom("decoy"),
         )
+        goal = Pose(data.body("goal").xpos, data.body("goal").xmat.reshape(3, 3))
         self.state = State(
             time=round(data.time, 6),
             joints=self.arm.from_radians(data.qpos[_ARM]),
@@ -144,10 +148,11 @@ class Scene:
             camera=Pose(camera.xpos.copy(), camera.xmat.reshape(3, 3).copy()),
             cube=Pose(cube.xpos.copy(), cube.xmat.reshape(3, 3).copy()),
             decoy=Pose(decoy.xpos.copy(), decoy.xmat.reshape(3, 3).copy()),
-            goal=data.body("goal").xpos + np.array([0, 0, self.props.goal_height + CUBE_HALF]),
+            goal=goal.position + np.array([0, 0, self.props.goal_height + CUBE_HALF]),
             intruder=data.body("intruder").xpos.copy(),
             held=self._pads <= touching,
             touched=any(self._model.geom_bodyid[geom] in self._fingers for geom in touching),
+            over_goal=bool(np.abs(goal.local(cube.xpos)[:2]).max() < self.props.goal_half),
             light=self._light,
             camera_knock=self._camera_knock,
             qpos=data.qpos.copy(),

@@ -7,14 +7,17 @@ import numpy as np
 
 from fdjax.data.labels import Label
 from fdjax.data.video import Image
+from fdjax.data.writer import DatasetWriter
 from fdjax.errors import UserError
+from fdjax.progress_bar import track
 from fdjax.sim.choices import Camera
 from fdjax.sim.faults.fault import EARLIEST, Fault, Hooks
+from fdjax.sim.recording import CAMERA_PREFIX
 from fdjax.sim.rollout import Rollout
 from fdjax.sim.scene import Scene
-from fdjax.sim.take import NewController, Take
+from fdjax.sim.suites import Order, demonstrator, deployed_policy, plan
+from fdjax.sim.take import EPISODE_SECONDS, NewController, Take
 
-_SECONDS = (6.5, 7.5)
 _MAX_DRAWS = 400
 
 
@@ -32,6 +35,22 @@ class StagedEpisode:
         )
 
 
+def record(writer: DatasetWriter, order: Order) -> None:
+    """Add the episodes of a suite with staged faults."""
+    deployed = order.suite == "deployment"
+    controller = deployed_policy if deployed and order.split != "demos" else demonstrator
+    with Scene(order.task, fps=order.fps, size=order.size, messy=deployed) as scene:
+        for mode, seed in track(plan(order), f"Simulating {order.task}"):
+            episode = stage(scene, controller, seed, mode, subtle=deployed)
+            writer.add(
+                task=scene.props.instruction,
+                states=np.array([state.joints for state in episode.rollout.states]),
+                actions=np.array(episode.rollout.actions),
+                videos={CAMERA_PREFIX + camera: episode.pictures(camera) for camera in order.cameras},
+                label=episode.label,
+            )
+
+
 def stage(
     scene: Scene,
     new_controller: NewController,
@@ -41,7 +60,7 @@ def stage(
 ) -> StagedEpisode:
     """A success or, given a `mode`, an episode that fails with that fault and succeeds without it."""
     # The length is drawn first and kept through every redraw, so it cannot depend on the outcome.
-    frames = round(np.random.default_rng(seed).uniform(*_SECONDS) * scene.fps)
+    frames = round(np.random.default_rng(seed).uniform(*EPISODE_SECONDS) * scene.fps)
     margin = EARLIEST * scene.fps
     for draw in range(_MAX_DRAWS):
         take_seed, fault_seed = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, draw)).spawn(

@@ -6,7 +6,9 @@ from typing import TypeAlias
 import numpy as np
 from jaxtyping import Float
 
+ROBOT_TYPE = "so101_follower"
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
+JOINT_COLUMNS = tuple(f"{joint}.pos" for joint in JOINTS)
 JAW = JOINTS.index("gripper")
 CUBE_HALF = 0.015
 JAW_OPEN = 39.0
@@ -51,6 +53,8 @@ class State:
     """Both fingertips touch the cube."""
     touched: bool
     """Some part of the gripper touches the cube."""
+    over_goal: bool
+    """The cube's centre is above the goal's surface, at any height."""
     light: float
     """The share of the usual light that is on."""
     camera_knock: Vector

@@ -1,11 +1,13 @@
 """What each split of each suite holds, and who drives the arm in it."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
 
-from fdjax.sim.choices import Split, Suite, Task
+from fdjax.sim.choices import Camera, Split, Suite, Task
 from fdjax.sim.chunking import ChunkingPolicy
 from fdjax.sim.controller import Controller
 from fdjax.sim.expert import Expert
@@ -14,8 +16,34 @@ from fdjax.sim.faults.fault import Fault
 from fdjax.sim.scene import Scene
 
 
+@dataclass(frozen=True)
+class Order:
+    """The episodes of one task that a dataset is to hold."""
+
+    suite: Suite
+    split: Split
+    task: Task
+    successes: int
+    failures: int
+    cameras: Sequence[Camera]
+    fps: int
+    size: int
+    seed: int
+
+    def seeds(self, *branch: int) -> np.random.SeedSequence:
+        """Which no other suite, split or task shares."""
+        places = ((Suite, self.suite), (Split, self.split), (Task, self.task))
+        key = (get_args(choices).index(choice) for choices, choice in places)
+        return np.random.SeedSequence(self.seed, spawn_key=(*key, *branch))
+
+
 def demonstrator(scene: Scene, seconds: float, rng: np.random.Generator) -> Controller:
     return Expert(scene.arm, scene.fps, seconds * rng.uniform(0.9, 1.0), rng)
+
+
+def teacher(scene: Scene, seconds: float, rng: np.random.Generator) -> Controller:
+    """Brisk, so that a policy that imitates it has time to spare."""
+    return Expert(scene.arm, scene.fps, seconds * rng.uniform(0.82, 0.88), rng)
 
 
 def deployed_policy(scene: Scene, seconds: float, rng: np.random.Generator) -> Controller:
@@ -27,22 +55,21 @@ def deployed_policy(scene: Scene, seconds: float, rng: np.random.Generator) -> C
 def default_counts(suite: Suite, split: Split) -> tuple[int, int]:
     """Successes and failures."""
     if split == "demos":
-        return (80 if suite == "staged" else 40), 0
+        return (40 if suite == "deployment" else 80), 0
+    if suite == "natural":
+        return (80, 80) if split == "test" else (50, 50)
     modes = len(faults_of(suite))
-    return (50, modes * round(50 / modes)) if split == "dev" else (80, modes * math.ceil(80 / modes))
+    return (80, modes * math.ceil(80 / modes)) if split == "test" else (50, modes * round(50 / modes))
 
 
-def plan(
-    suite: Suite, split: Split, task: Task, successes: int, failures: int, seed: int
-) -> list[tuple[type[Fault] | None, np.random.SeedSequence]]:
-    """Each episode's failure mode, if any, and its seed, which no other suite, split or task shares."""
-    key = (get_args(Suite).index(suite), get_args(Split).index(split), get_args(Task).index(task))
-    root = np.random.SeedSequence(seed, spawn_key=key)
-    rng, faults = np.random.default_rng(root), faults_of(suite)
+def plan(order: Order) -> list[tuple[type[Fault] | None, np.random.SeedSequence]]:
+    """Each episode's failure mode, if any, and its seed."""
+    root = order.seeds()
+    rng, faults = np.random.default_rng(root), faults_of(order.suite)
     modes: list[type[Fault] | None] = [
-        faults[index] for index in np.resize(rng.permutation(len(faults)), failures)
+        faults[index] for index in np.resize(rng.permutation(len(faults)), order.failures)
     ]
-    modes += [None] * successes
+    modes += [None] * order.successes
     return list(
         zip((modes[index] for index in rng.permutation(len(modes))), root.spawn(len(modes)), strict=True)
     )

@@ -20,6 +20,7 @@ from fdjax.sim.state import Joints, State
 NewController: TypeAlias = Callable[[Scene, float, np.random.Generator], Controller]
 """Makes the controller for an episode of so many seconds."""
 
+EPISODE_SECONDS = (6.5, 7.5)
 _REPEAT_CHANCE = 0.015
 
 

@@ -35,7 +35,7 @@ def test_the_dataset_reads_back_with_the_same_labels_in_both_places(root):
 
 
 def test_an_action_is_the_target_that_the_next_state_follows(root):
-    rows = next(episode for episode in episodes(root) if episode.meta.labels["success"]).rows()
+    rows = next(episode for episode in episodes(root) if episode.meta.fields["success"]).rows()
     to_same, to_next = (
         np.abs(rows.actions[:-1] - s)[:, :5].mean() for s in (rows.states[:-1], rows.states[1:])
     )
@@ -45,7 +45,7 @@ def test_an_action_is_the_target_that_the_next_state_follows(root):
 def test_a_seed_gives_the_same_episodes_whatever_other_camera_is_rendered(root, tmp_path):
     again = episodes(generate(tmp_path / "again", **SMALL, cameras=["wrist"]))
     for first, second in zip(episodes(root), again, strict=True):
-        assert first.meta.labels == second.meta.labels
+        assert first.meta.fields == second.meta.fields
         assert first.fingerprint([]) == second.fingerprint([])
         assert first.content("wrist") == second.content("wrist")
 
@@ -71,6 +71,11 @@ def test_30_fps(tmp_path):
         ({"crf": 99}, "crf is 99"),
         ({"seed": -1}, "seed is -1"),
         ({"successes": 0}, "at least one"),
+        ({"task": []}, "No task"),
+        ({"suite": "natural", "split": "test"}, "needs a policy"),
+        ({"suite": "natural", "failures": 1}, "demos have no failures"),
+        ({"perturbation": "visual"}, "belong to the natural suite"),
+        ({"suite": "natural", "split": "dev", "policy": object(), "handover": 50}, "handover is 50"),
     ],
 )
 def test_a_bad_argument_is_named_and_nothing_is_written(tmp_path, arguments, message):

@@ -104,11 +104,13 @@ def test_another_controller_gets_pictures_and_is_given_up_on_if_it_never_succeed
     assert shapes == {(64, 64, 3)}
 
 
-@pytest.mark.parametrize("suite", get_args(Suite))
+def planned(suite, split, task, successes, failures, seed=0):
+    return suites.plan(suites.Order(suite, split, task, successes, failures, ["wrist"], 10, 64, seed))
+
+
+@pytest.mark.parametrize("suite", ["staged", "deployment"])
 def test_a_test_split_covers_the_modes_evenly_and_is_shuffled(suite):
-    modes = [
-        mode for mode, _ in suites.plan(suite, "test", "place", *suites.default_counts(suite, "test"), 0)
-    ]
+    modes = [mode for mode, _ in planned(suite, "test", "place", *suites.default_counts(suite, "test"))]
     counts = Counter(modes)
     assert counts.pop(None) >= 80
     assert counts.total() >= 80
@@ -122,7 +124,7 @@ def test_no_two_episodes_share_a_seed():
     seeds = [
         tuple(episode_seed.generate_state(2))
         for suite, split, task, seed in product(get_args(Suite), get_args(Split), get_args(Task), (0, 1))
-        for _, episode_seed in suites.plan(suite, split, task, 10, 10, seed)
+        for _, episode_seed in planned(suite, split, task, 10, 10, seed)
     ]
     assert len(set(seeds)) == len(seeds)
 

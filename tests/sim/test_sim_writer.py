@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fdjax.config.data import DataSettings
-from fdjax.data import writer as writer_module
+from fdjax.data import video_files
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import Label
 from fdjax.data.writer import write_dataset
@@ -30,7 +30,7 @@ def add(writer, numbers, pictures=None):
 
 @pytest.mark.parametrize(("file_mb", "files"), [(200, 1), (0, 3)])
 def test_every_row_keeps_its_picture(tmp_path, monkeypatch, capfd, file_mb, files):
-    monkeypatch.setattr(writer_module, "_VIDEO_FILE_MB", file_mb)
+    monkeypatch.setattr(video_files, "VIDEO_FILE_MB", file_mb)
     with dataset(tmp_path / "out") as writer:
         for numbers in EPISODES:
             add(writer, numbers)

@@ -11,8 +11,12 @@ from fdjax.sim.state import JAW, JAW_ON_CUBE, State, distance
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Course:
     states: list[State]
+
+
+@dataclass(frozen=True)
+class Evidence(Course):
     rehearsal: list[State]
     """The same episode without the fault."""
     commanded: list[State]
@@ -24,7 +28,7 @@ class Evidence:
 Sign: TypeAlias = Callable[[Evidence, int], bool]
 
 
-def jaws_closed_on_nothing(seen: Evidence, frame: int) -> bool:
+def jaws_closed_on_nothing(seen: Course, frame: int) -> bool:
     openings = [state.joints[JAW] for state in seen.states[: frame + 1]]
     return bool(max(openings) > JAW_ON_CUBE and openings[-1] < JAW_ON_CUBE - 2)
 
@@ -33,11 +37,11 @@ def jaws_off_rehearsal(seen: Evidence, frame: int) -> bool:
     return bool(abs(seen.states[frame].joints[JAW] - seen.rehearsal[frame].joints[JAW]) > 2)
 
 
-def cube_left_jaws(seen: Evidence, frame: int) -> bool:
+def cube_left_jaws(seen: Course, frame: int) -> bool:
     return not seen.states[frame].held and any(state.held for state in seen.states[:frame])
 
 
-def cube_knocked(seen: Evidence, frame: int) -> bool:
+def cube_knocked(seen: Course, frame: int) -> bool:
     """Before any grasp, and by more than closing jaws push it."""
     moved = distance(seen.states[frame].cube.position, seen.states[0].cube.position)
     return moved > 0.012 and not any(state.held for state in seen.states[: frame + 1])
@@ -56,7 +60,7 @@ def cube_lowered_off_goal(seen: Evidence, frame: int) -> bool:
     return bool(before[2] >= placed[2] + 0.01 > now[2]) and distance(now, placed) > 0.02
 
 
-def decoy_between_jaws(seen: Evidence, frame: int) -> bool:
+def decoy_between_jaws(seen: Course, frame: int) -> bool:
     return distance(seen.states[frame].decoy.position, seen.states[frame].tool.position) < 0.02
 
 

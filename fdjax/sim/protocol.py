@@ -1,0 +1,62 @@
+"""What a policy and an environment must offer to be rolled out. Nothing here needs MuJoCo."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from fdjax.data.labels import Label
+from fdjax.data.video import Image
+
+
+@dataclass(frozen=True)
+class Observation:
+    """All that a policy may know at one frame."""
+
+    joints: Float[np.ndarray, "joint"]
+    images: Mapping[str, Image]
+    """By the camera's short name, such as `wrist`."""
+    instruction: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Float[np.ndarray, "action"]
+    features: Mapping[str, Float[np.ndarray, "feature"]] = field(default_factory=dict)
+    """Vectors to record, such as the last hidden state. Each name becomes a column."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    label: Label
+    columns: Mapping[str, Shaped[np.ndarray, "frame ..."]] = field(default_factory=dict)
+    """What else the environment knows of each frame. It is recorded, and never shown to the policy."""
+
+
+class Policy(Protocol):
+    fps: int
+    """The rate that it was trained at."""
+
+    def reset(self, seed: int) -> None:
+        """Forget the last episode, and draw all of the next one's noise from `seed`."""
+
+    def act(self, observation: Observation) -> Decision:
+        """Called once a frame. A policy that predicts chunks keeps its own queue."""
+
+
+class Environment(Protocol):
+    fps: int
+    robot_type: str
+    joint_names: Sequence[str]
+    action_names: Sequence[str]
+
+    def reset(self, seed: int, *, visual: bool, language: bool) -> Observation:
+        """Begin the episode that `seed` stands for, with its scene or its instruction perturbed, or both."""
+
+    def step(self, action: Float[np.ndarray, "action"]) -> Observation | None:
+        """None once the episode is over."""
+
+    def outcome(self) -> Outcome:
+        """Of the episode that just ended."""
