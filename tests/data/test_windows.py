@@ -103,7 +103,7 @@ def test_the_cache_holds_whole_entries_only(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         cache.write("abc", interrupted(), 4)
-    assert not any(path.is_file() for path in tmp_path.rglob("*"))
+    assert not any(tmp_path.glob("*/*"))
     cache.write("abc", [np.ones((2, 3), np.float32), np.zeros((2, 3), np.float32)], 4)
     assert cache.read("abc").sum(axis=1).tolist() == [3, 3, 0, 0]
     path = next(tmp_path.rglob("*.npy"))
