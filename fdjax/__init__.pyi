@@ -5,6 +5,9 @@ from .pipeline.demo import demo as demo
 from .pipeline.evaluate import evaluate as evaluate
 from .pipeline.export import export_bundle as export_bundle
 from .pipeline.fuse import fuse as fuse
+from .pipeline.inspect import inspect as inspect
+from .pipeline.learned_policy import LearnedPolicy as LearnedPolicy
+from .pipeline.policy import train_policy as train_policy
 from .pipeline.progress.propose import propose_stages as propose_stages
 from .pipeline.progress.stages import find_stages as find_stages
 from .pipeline.progress.train import train_progress as train_progress

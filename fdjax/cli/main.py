@@ -7,12 +7,25 @@ from importlib.metadata import version
 
 import tyro
 
-from fdjax.cli import cache, calibrate, demo, detect, evaluate, export, probes, progress, settings, sim
+from fdjax.cli import (
+    cache,
+    calibrate,
+    demo,
+    detect,
+    evaluate,
+    export,
+    inspect,
+    probes,
+    progress,
+    settings,
+    sim,
+)
 from fdjax.cli.arguments import split_overrides
 from fdjax.errors import UserError
 
 Command = (
     demo.Demo
+    | inspect.Inspect
     | detect.Train
     | detect.Validate
     | calibrate.Calibrate
@@ -22,7 +35,7 @@ Command = (
     | probes.Separability
     | probes.Fuse
     | progress.Progress
-    | sim.Sim
+    | sim.Commands
     | cache.Cache
     | settings.Settings
 )
@@ -49,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.INFO)
     try:
-        rest, overrides = split_overrides(arguments or ["--help"])
+        rest, overrides = split_overrides(sim.as_one_word(arguments) or ["--help"])
         command: Command = tyro.cli(
             Command,
             args=rest,

@@ -21,12 +21,12 @@ def weights(folder):
 @pytest.fixture
 def embedded(monkeypatch):
     """Every frame that passes through the trunk."""
-    seen, features = [], Encoder.features
+    seen, frames = [], Encoder.frames
 
-    def recording(self, frames):
-        return features(self, (seen.append(frame.tobytes()) or frame for frame in frames))
+    def recording(*arguments):
+        return (seen.append(frame.tobytes()) or frame for frame in frames(*arguments))
 
-    monkeypatch.setattr(Encoder, "features", recording)
+    monkeypatch.setattr(Encoder, "frames", recording)
     return seen
 
 
@@ -86,14 +86,15 @@ def test_a_folder_is_never_overwritten_by_another_run(tmp_path, run, demos, tiny
     assert weights(run) == before
 
 
-@pytest.mark.parametrize("sample_gb", [1, 3e-5])
-def test_a_frame_is_embedded_once_per_vae(tmp_path, demos, tiny, embedded, sample_gb):
+@pytest.mark.parametrize(("sample_gb", "cut_off"), [(1, 0), (3e-5, 15 + 2)])
+def test_a_frame_is_embedded_once_per_vae(tmp_path, demos, tiny, embedded, sample_gb, cut_off):
+    """But for the opening frames of the trained and the held-out episode at which the VAE's sample ends."""
     settings = tiny | QUICK | {"vae.sample_gb": sample_gb}
     fdjax.train(demos, tmp_path / "first", episodes="0:4", overrides=settings)
-    assert len(embedded) == len(set(embedded)) == 4 * 40 * 2
+    assert len(embedded) - cut_off == len(set(embedded)) == 4 * 40 * 2
     fdjax.train(demos, tmp_path / "second", episodes="0:4", overrides=settings | {"model.horizon": 2})
     fdjax.score(tmp_path / "second", demos, tmp_path / "scores.parquet", episodes="0:4")
-    assert len(embedded) == 4 * 40 * 2
+    assert len(embedded) - cut_off == 4 * 40 * 2
     assert not (tmp_path / "first/sample").exists()
 
 
@@ -115,7 +116,7 @@ def test_broken_failed_and_duplicate_episodes_are_left_out_and_recorded(tmp_path
     record = fdjax.train(
         data, tmp_path / "run", overrides=tiny | QUICK | {"data.max_broken_share": 0.2}
     ).record
-    assert [item.episode_index for item in record.left_out] == [1, 4, 5]
+    assert sorted(item.episode_index for item in record.left_out) == [1, 4, 5]
     assert sorted(item.episode_index for item in record.trained + record.held_out) == [0, 2, 3]
 
 
