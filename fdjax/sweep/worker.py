@@ -1,0 +1,83 @@
+"""The process of one job: train its run, then measure its points. Slurm and a local sweep start it alike."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from fdjax.config.loading import flatten
+from fdjax.errors import UserError
+from fdjax.files import read_json
+from fdjax.pipeline.train import train
+from fdjax.sweep.folder import Job, Outcome, Point, SweepFolder, store
+from fdjax.sweep.measure import measure
+from fdjax.training import preemption
+
+_log = logging.getLogger("fdjax")
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+def work(folder: SweepFolder, job: Job) -> bool:
+    """Leave an outcome for each point, unless told to stop. Returns whether all of them finished."""
+    points = [point for point in job.points if not folder.outcome(point.name).is_file()]
+    run, failed = folder.run(job.name), list[Point]()
+
+    @contextmanager
+    def blaming(culprits: Sequence[Point]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            expected = isinstance(error, UserError)
+            message = str(error) if expected else f"{type(error).__name__}: {error}"
+            _log.error("Failed: %s", message, exc_info=not expected)
+            for point in culprits:
+                store(folder.outcome(point.name), Outcome(error=message))
+            failed.extend(culprits)
+
+    with preemption.guard(), blaming(points):
+        train(
+            job.data.train,
+            run,
+            config=job.settings.preset,
+            episodes=job.data.episodes,
+            init=job.data.init,
+            labels=job.data.labels or None,
+            overrides=flatten(job.settings.model_dump()),
+        )
+        for point in points:
+            preemption.check()
+            with blaming([point]):
+                store(folder.outcome(point.name), Outcome(figures=measure(run, job, point)))
+    return not failed
+
+
+def _stop_when_unwanted(cancellation: Path, parent: int) -> None:
+    """What scancel does for a job on Slurm. A file, unlike a process id, cannot name a stranger."""
+    while not cancellation.exists() and os.getppid() == parent:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _main(path: str, name: str) -> int:
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    _log.setLevel(logging.INFO)
+    folder = SweepFolder(Path(path))
+    if "SLURM_JOB_ID" not in os.environ:
+        arguments = (folder.cancellation(name), os.getppid())
+        threading.Thread(target=_stop_when_unwanted, args=arguments, daemon=True).start()
+    with FileLock(folder.worker_lock(name)):
+        job = Job.model_validate(read_json(folder.job(name)))
+        os.chdir(job.directory)
+        return 0 if work(folder, job) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(_main(*sys.argv[1:]))
