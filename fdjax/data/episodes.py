@@ -197,6 +197,11 @@ class Episode:
             return None
         if place.fault:
             raise EpisodeError(place.fault)
+        if place.twin is not None and not self._is_copy_of(self.dataset.episode(place.twin)):
+            raise EpisodeError(
+                f"meta/ starts both it and episode {place.twin} at {place.start:.3f} s of {place.file}, so "
+                "its frames are unknown"
+            )
         path = self.dataset.source.fetch(place.file)
         return VideoSpan(path, place.start, place.stop, self.meta.length, self.dataset.info.fps)
 
@@ -213,6 +218,12 @@ class Episode:
     def vectors(self, name: str) -> Float[np.ndarray, "row feature"]:
         """A column or a side file, flattened within each row."""
         return np.asarray(self._stored_features(name), np.float32).reshape(self.meta.length, -1)
+
+    def _is_copy_of(self, other: "Episode") -> bool:
+        try:
+            return bool(self.dataset.action_columns) and self.fingerprint([]) == other.fingerprint([])
+        except EpisodeError:
+            return False
 
     def _table(self, *columns: str) -> pa.Table:
         self.check()

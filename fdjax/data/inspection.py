@@ -103,7 +103,7 @@ def summarise(
         usable=len(usable),
         trainable=len(trainable),
         problems=(*problems, *(problem for item in found for problem in item.problems)),
-        notes=tuple(_notes(found, states, [seen[view] for view in watched])),
+        notes=tuple(_notes(found, states, seen, watched)),
         fit=obstacle is None,
         verdict=f"Not fit to train on: {obstacle}."
         if obstacle
@@ -128,6 +128,8 @@ def _watched(dataset: Dataset, seen: dict[str, View]) -> tuple[tuple[str, ...], 
     """The views, and the flag that training needs to choose them."""
     if dataset.settings.cameras or dataset.settings.features or not seen:
         return tuple(seen), ""
+    if len(dataset.wrists) == 1:
+        return tuple(dataset.wrists), ""
     with suppress(UserError):
         return (dataset.default_camera(),), ""
     best = max(
@@ -204,7 +206,9 @@ def _labels(found: Sequence[Findings], file: str | None) -> Labels | None:
     return Labels(file or label_column(labelled[0][0]) or "", successes, len(labelled) - successes, onsets)
 
 
-def _notes(found: Sequence[Findings], states: Sequence[Joint], watched: Sequence[View]) -> Iterator[str]:
+def _notes(
+    found: Sequence[Findings], states: Sequence[Joint], seen: dict[str, View], watched: Sequence[str]
+) -> Iterator[str]:
     """What is handled, but worth knowing."""
     for reason, count in Counter(item.objection for item in found if item.objection).most_common():
         yield f"Training leaves out {count} of the episodes, where {reason}."
@@ -214,7 +218,11 @@ def _notes(found: Sequence[Findings], states: Sequence[Joint], watched: Sequence
         yield f"These joints never move: {', '.join(constant)}."
     if guided := sum(item.hand_guided for item in found):
         yield f"In {guided} of the episodes the actions are copies of the states, as in guiding by hand."
-    if watched and all(view.moves_with_arm is False for view in watched):
-        yield "No watched camera moves with the arm. Whether a fixed one is enough, `fdjax validate` tells."
+    if watched and all(seen[key].moves_with_arm is False for key in watched):
+        moving = [short_name(key) for key, view in seen.items() if view.moves_with_arm]
+        advice = f"Try --camera {moving[0]}" if moving else "`fdjax validate` tells if a fixed one is enough"
+        yield f"No watched camera moves with the arm. {advice}."
+    if 0 < (unlabelled := sum(item.label is None for item in found)) < len(found):
+        yield f"{unlabelled} of the episodes have no label. Training takes them for demonstrations."
     if not any(item.label for item in found) and label_column(found[0].episode) == "next.success":
         yield "next.success is never true, so it is not taken for a label."

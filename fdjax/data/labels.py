@@ -31,7 +31,7 @@ def read_labels(episodes: Sequence[Episode], file: str | Path | None) -> dict[in
     """A label for each of `episodes`, by id; None if there is no file and the dataset has no labels."""
     dataset = episodes[0].dataset
     if file is not None:
-        labels = _read_csv(Path(file), dataset)
+        labels = _read_csv(Path(file), episodes)
     else:
         labels = {episode.meta.index: label for episode in episodes if (label := own_label(episode))}
         if not labels:
@@ -62,7 +62,7 @@ def own_label(episode: Episode) -> Label | None:
             raise UserError(f"The label of {episode} cannot be read: {error}. Repair it.") from None
         if column == "next.success" and not cells["success"] and not _next_success_is_used(episode.dataset):
             return None
-    return _label(cells, episode, f"The episodes table, {episode}")
+    return _label(cells, episode.meta.length, f"The episodes table, {episode}")
 
 
 def label_column(episode: Episode) -> str | None:
@@ -106,7 +106,8 @@ def _fault(episode: Episode) -> str:
     return ""
 
 
-def _read_csv(path: Path, dataset: Dataset) -> dict[int, Label]:
+def _read_csv(path: Path, episodes: Sequence[Episode]) -> dict[int, Label]:
+    dataset, lengths = episodes[0].dataset, {episode.meta.index: episode.meta.length for episode in episodes}
     sheet = read_sheet(path, ("episode_index", "success"), ("success_class", *_DETAILS))
     labels: dict[int, Label] = {}
     for line, row in sheet.rows:
@@ -116,11 +117,12 @@ def _read_csv(path: Path, dataset: Dataset) -> dict[int, Label]:
             raise UserError(f"{where}: the dataset has no episode {index}. Check that the labels are for it.")
         if index in labels:
             raise UserError(f"{where}: episode {index} is labelled twice. Keep one row.")
-        labels[index] = _label(cells, dataset.episode(index), where)
+        labels[index] = _label(cells, lengths.get(index, 0), where)
     return labels
 
 
-def _label(cells: Mapping[str, object], episode: Episode, where: str) -> Label:
+def _label(cells: Mapping[str, object], length: int, where: str) -> Label:
+    """`length` is 0 for an episode that is not read."""
     text = {name: _text(cells.get(name)) for name in (*_EPISODE_COLUMNS, *_DETAILS)}
     column = next(name for name in _EPISODE_COLUMNS if cells.get(name) is not None)
     success, grade = outcome(text[column], column, where), text["success_class"].lower()
@@ -135,10 +137,8 @@ def _label(cells: Mapping[str, object], episode: Episode, where: str) -> Label:
             raise UserError(
                 f"{where}: a success has onset_frame {onset}. Clear it, or mark the episode as failed."
             )
-        if onset >= episode.meta.length and not episode.meta.fault:
-            raise UserError(
-                f"{where}: onset_frame {onset} is past the episode's {episode.meta.length} frames."
-            )
+        if 0 < length <= onset:
+            raise UserError(f"{where}: onset_frame {onset} is past the episode's {length} frames.")
     mode = text["mode"] or (grade if grade == "suboptimal" and not success else "")
     return Label(success, onset, text["category"], mode)
 

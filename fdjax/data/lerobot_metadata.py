@@ -213,14 +213,13 @@ def _bounded(episodes: dict[int, EpisodeMeta], listed: list[EpisodeMeta]) -> dic
             owners[place.file][place.start].add(episode.index)
     starts = {file: [*sorted(times), math.inf] for file, times in owners.items()}
 
-    def bounded(place: VideoPlace) -> VideoPlace:
-        file, start, stop, fault = place
-        if not fault and (sharing := len(owners[file][start])) > 1:
-            fault = f"meta/ starts {sharing} episodes at {start:.3f} s of {file}, so their frames are unknown"
-        return VideoPlace(file, start, min(stop, starts[file][bisect_right(starts[file], start)]), fault)
+    def bounded(place: VideoPlace, index: int) -> VideoPlace:
+        following = starts[place.file][bisect_right(starts[place.file], place.start)]
+        twin = next((other for other in owners[place.file][place.start] if other != index), None)
+        return place._replace(stop=min(place.stop, following), twin=twin)
 
     return {
-        index: replace(episode, videos={key: bounded(place) for key, place in episode.videos.items()})
+        index: replace(episode, videos={key: bounded(place, index) for key, place in episode.videos.items()})
         for index, episode in episodes.items()
     }
 

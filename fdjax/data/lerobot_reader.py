@@ -78,11 +78,12 @@ class LeRobotReader:
 
     @cached_property
     def _data_files(self) -> list[str]:
-        """Those that the metadata names, and the template's next one, which a lagging pointer misses."""
+        """Those that the metadata names, and the series up to one more, which lagging pointers miss."""
         names = list(self._episodes_in)
-        chunk, file = divmod(len(names), self.declared.chunks_size)
         with suppress(LookupError):
-            names.append(self.declared.data_path.format(chunk_index=chunk, file_index=file))
+            for place in range(len(names) + 1):
+                chunk, file = divmod(place, self.declared.chunks_size)
+                names.append(self.declared.data_path.format(chunk_index=chunk, file_index=file))
         return sorted(set(names))
 
     @cached_property

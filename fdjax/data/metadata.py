@@ -68,6 +68,8 @@ class VideoPlace(NamedTuple):
     stop: float
     fault: str = ""
     """Why that place cannot be right."""
+    twin: int | None = None
+    """Another episode that is put at the same place."""
 
 
 @dataclass(frozen=True, slots=True)

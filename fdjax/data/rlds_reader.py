@@ -68,7 +68,7 @@ class RldsReader:
         self._stamp = [source.stamp(folder + name) for name in ("dataset_info.json", "features.json")]
         features = {_column(path): _described(leaf) for path, leaf in self._steps.items()}
         self._paths = dict(zip(features, self._steps, strict=True))
-        self.info = Info(fps=settings.fps or settings.rate, features=features)
+        self.info = Info.model_construct(fps=settings.fps or settings.rate, features=features)
         if settings.fps is None:
             _log.warning(
                 "%s states no frame rate, so each of its steps counts as one step of the model, at %g Hz. "

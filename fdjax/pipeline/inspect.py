@@ -19,12 +19,14 @@ from fdjax.data.lerobot_reader import LeRobotReader
 from fdjax.data.members import Member, find_members
 from fdjax.data.selection import Episodes
 from fdjax.data.sources import Source, open_source
+from fdjax.data.threads import cores, mapped
 from fdjax.errors import EpisodeError, UserError
 from fdjax.files import StorageError, digest
 from fdjax.progress_bar import track
 from fdjax.remote.bucket import local_output
 
 _QUICKLY_DECODED = 5
+_MAX_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -134,10 +136,12 @@ class _Inspector:
         given = read_labels(chosen, labels) if labels else None
         judgments = read_judgments(dataset.source) if dataset.settings.use_judgments else None
         stride = -(-len(chosen) // _QUICKLY_DECODED) if self._quick else 1
-        found = [
-            examine(episode, views, self._settings.model, decode=place % stride == 0)
-            for place, episode in enumerate(track(chosen, "Inspecting episodes") if alone else chosen)
-        ]
+        examined = mapped(
+            lambda place: examine(chosen[place], views, self._settings.model, decode=place % stride == 0),
+            range(len(chosen)),
+            min(cores(), _MAX_THREADS),
+        )
+        found = list(track(examined, "Inspecting episodes", len(chosen)) if alone else examined)
         for item in found:
             item.label = given[item.episode.meta.index] if given else item.label
             failed = item.label and not item.label.success

@@ -9,6 +9,7 @@ import pytest
 import wild
 from wild import LENGTH, numbers_of, opened, shown
 
+import fdjax
 from fdjax.data.labels import own_label
 from fdjax.errors import EpisodeError, UserError
 
@@ -92,3 +93,15 @@ assert main(["inspect", sys.argv[1]]) == 0
 assert not {"tensorflow", "jax", "gcsfs", "google.auth"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script, clean], check=True, timeout=300)
+
+
+@pytest.mark.slow
+def test_a_run_trains_on_one_split_and_knows_its_episodes_in_another(tmp_path, tiny):
+    root = wild.write_rlds(tmp_path / "data")
+    brief = {"vae_train.steps": 2, "train.steps": 2, "model.history": 2, "model.horizon": 2}
+    run = fdjax.train(root, tmp_path / "run", overrides=tiny | brief)
+    assert [(item.episode_index, item.reason) for item in run.record.left_out] == [
+        (2, "it is labelled a failure")
+    ]
+    with pytest.raises(UserError, match=r"\[0\]"):
+        fdjax.calibrate(run.folder, root, alpha=0.4, overrides={"data.split": "val"})

@@ -78,10 +78,19 @@ def test_a_wrong_entry_spoils_its_episode_alone(root, changes, message):
 
 def test_episodes_that_share_a_video_without_offsets_never_get_the_same_frames(root):
     wild.edit(root / EPISODES, wild.without(FROM, TO))
-    assert_broken(root, 1, "starts 3 episodes at 0.000 s")
+    for index in range(3):
+        assert_broken(root, index, r"starts both it and episode . at 0\.000 s")
 
 
-@pytest.mark.parametrize("pointers", [[0, 0, 1], [0, 0, 0], [1, 0, 7]])
+def test_a_copy_may_point_at_the_frames_of_its_original(root):
+    rows = pq.read_table(root / DATA).to_pylist()
+    wild.save(root / DATA, rows[: 2 * LENGTH] + [row | {"episode_index": 2} for row in rows[:LENGTH]])
+    wild.edit_episode(root, 2, {FROM: 0.0, TO: 0.8})
+    first, _, copy = opened(root).episodes()
+    assert (copy.content("wrist"), shown(copy)) == (first.content("wrist"), numbers_of(0))
+
+
+@pytest.mark.parametrize("pointers", [[0, 0, 1], [0, 0, 0], [1, 0, 7], [0, 2, 2]])
 def test_rows_are_found_despite_wrong_pointers_and_ranges(root, pointers):
     rows = pq.read_table(root / DATA).to_pylist()
     wild.save(root / DATA, rows[:LENGTH])
