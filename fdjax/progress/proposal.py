@@ -157,4 +157,10 @@ def _stages(reply: str, frames: Sequence[int]) -> list[Stage]:
     steps = _Answer.model_validate(answer).stages
     if not all(1 <= step.picture <= len(frames) for step in steps):
         raise ValueError(f"the pictures are numbered from 1 to {len(frames)}")
-    return [Stage(name=step.name, subgoal=step.subgoal, frame=frames[step.picture - 1]) for step in steps]
+    names = [step.name.strip() for step in steps]
+    if len(set(names)) < len(names):
+        names = [f"{number}. {name}" for number, name in enumerate(names, start=1)]
+    return [
+        Stage(name=name, subgoal=step.subgoal, frame=frames[step.picture - 1])
+        for name, step in zip(names, steps, strict=True)
+    ]

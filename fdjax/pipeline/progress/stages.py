@@ -17,7 +17,7 @@ from fdjax.data.clips import Motion, tick_rows
 from fdjax.data.episodes import Dataset
 from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError, UserError
-from fdjax.pipeline.progress.takes import Take, takes_of, usable
+from fdjax.pipeline.progress.takes import Take, embed_ahead, takes_of, usable
 from fdjax.pipeline.run import open_run
 from fdjax.pipeline.score import check_outside
 from fdjax.pipeline.scorer import Scorer
@@ -97,7 +97,7 @@ def staged(
         source = "gripper" if gripper else _best_source(takes)
         _log.info("The stages come from the dataset's %s.", source)
     if source == "columns":
-        return usable(takes, lambda take: from_columns(take.episode, take.success), "Reading stages")
+        return usable(takes, lambda take: from_columns(take.episode, take.success))
     if scorer is None:
         raise UserError(
             "Without a simulator's columns, distances are measured in a run's latents. Give --run."
@@ -141,8 +141,9 @@ def _walks(takes: Sequence[Take], scorer: Scorer, annotated: bool) -> dict[str, 
         walk = Walk(episode.meta.index, episode.meta.task, take.success, points)
         return walk, _Seen(take, np.array(rows), clip.motion, names)
 
+    embed_ahead(scorer.encoder, [take.episode for take in takes])
     tasks: dict[str, dict[Walk, _Seen]] = {}
-    for walk, item in usable(takes, read, "Embedding").values():
+    for walk, item in usable(takes, read).values():
         tasks.setdefault(walk.task, {})[walk] = item
     for task, seen in tasks.items():
         if sum(walk.success for walk in seen) < 2:

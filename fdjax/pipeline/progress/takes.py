@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from fdjax.data.clips import tick_rows
 from fdjax.data.episodes import Episode
 from fdjax.data.labels import own_label, read_labels
 from fdjax.errors import EpisodeError, UserError
+from fdjax.pipeline.encoder import Encoder, Footage
 from fdjax.progress_bar import track
 
 Result = TypeVar("Result")
@@ -42,10 +44,26 @@ def takes_of(episodes: Sequence[Episode], labels: str | Path | None, all_success
     return [Take(episode, known[episode.meta.index].success) for episode in episodes]
 
 
-def usable(takes: Sequence[Take], read: Callable[[Take], Result], title: str) -> dict[Take, Result]:
+def embed_ahead(encoder: Encoder, episodes: Sequence[Episode]) -> None:
+    """Fill the latent cache in full batches. A broken episode shows its fault when it is read."""
+
+    def footage(episode: Episode) -> list[Footage]:
+        try:
+            rows = tick_rows(episode, encoder.run.settings.model)
+            return [Footage.of(episode, view, rows) for view in encoder.run.views]
+        except EpisodeError:
+            return []
+
+    for _ in track(
+        encoder.embed((None, footage(episode)) for episode in episodes), "Embedding", len(episodes)
+    ):
+        pass
+
+
+def usable(takes: Sequence[Take], read: Callable[[Take], Result]) -> dict[Take, Result]:
     """What `read` gives for each. Broken episodes are left out, unless they are too many."""
     results: dict[Take, Result] = {}
-    for count, take in enumerate(track(takes, title), start=1):
+    for count, take in enumerate(track(takes, "Reading episodes"), start=1):
         try:
             results[take] = read(take)
         except EpisodeError as error:

@@ -22,7 +22,7 @@ from fdjax.pipeline.members import (
 )
 from fdjax.pipeline.progress.fitting import Example, fit_estimator
 from fdjax.pipeline.progress.stages import staged
-from fdjax.pipeline.progress.takes import Take, takes_of, usable
+from fdjax.pipeline.progress.takes import Take, embed_ahead, takes_of, usable
 from fdjax.pipeline.run import claimed, open_run
 from fdjax.pipeline.scorer import Scorer
 from fdjax.progress.accuracy import Accuracy
@@ -151,7 +151,8 @@ def _by_fingerprint(scorer: Scorer, examples: Sequence[Example]) -> dict[str, Ex
         scorer.clip(take.episode, tick_rows(take.episode, scorer.run.settings.model))
         return take.episode.fingerprint(scorer.run.views)
 
-    keys = usable([item.take for item in examples], embedded, "Embedding")
+    embed_ahead(scorer.encoder, [item.take.episode for item in examples])
+    keys = usable([item.take for item in examples], embedded)
     return {keys[item.take]: item for item in examples if item.take in keys}
 
 

@@ -17,6 +17,7 @@ from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.curves import Unscored
 from fdjax.files import read_text, write_text
 from fdjax.pipeline.progress.fitting import follow
+from fdjax.pipeline.progress.takes import embed_ahead
 from fdjax.pipeline.run import open_run
 from fdjax.pipeline.score import check_outside
 from fdjax.pipeline.scorer import Scorer
@@ -140,6 +141,7 @@ def _judge(scorer: Scorer, episodes: Sequence[Episode]) -> tuple[tuple[Judged, .
     if estimator is None:
         raise UserError(f"{run.folder} has no progress estimator. Add one with `fdjax progress train`.")
     seen, judged, unscored = set(scorer.panel.cards["progress"].seen), [], []
+    embed_ahead(scorer.encoder, episodes)
     for episode in track(episodes, "Estimating progress"):
         try:
             followed = follow(estimator, scorer, episode)
