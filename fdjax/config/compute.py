@@ -1,22 +1,33 @@
 """The settings that say how a trained run scores."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 
 from fdjax.config.section import Section
 
 Precision = Literal["float32", "bfloat16"]
-Solver = Literal["euler", "midpoint", "heun", "kutta38"]
+Solver = Literal["euler", "midpoint", "heun", "kutta38", "halfway"]
 
 
 class ScoreSettings(Section):
     solver: Solver = "kutta38"
-    """euler, midpoint, heun or kutta38: 1, 2, 2 and 4 network calls a step."""
+    """euler, midpoint, heun or kutta38: 1, 2, 2 and 4 network calls a step. halfway: 1 in all."""
     steps: PositiveInt = 1
     """Solver steps."""
     readout: Literal["channels", "published", "forward"] = "channels"
     """channels: several scaled readings. published: the sum of squares. forward: the forward error."""
+
+    @property
+    def calls(self) -> int:
+        """Of the network, for one window."""
+        return self.steps * {"midpoint": 2, "heun": 2, "kutta38": 4}.get(self.solver, 1)
+
+    @model_validator(mode="after")
+    def _halfway_is_one_step(self) -> Self:
+        if self.solver == "halfway" and self.steps != 1:
+            raise ValueError("the halfway solver takes one step; leave score.steps at 1")
+        return self
 
 
 class ComputeSettings(Section):

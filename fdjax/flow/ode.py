@@ -1,7 +1,7 @@
 """Moving along the flow with diffrax."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import diffrax
 import jax.numpy as jnp
@@ -43,6 +43,9 @@ def to_data(
 def _integrate(
     velocity: Velocity, start: Float[Array, "*shape"], t0: float, t1: float, solver: Solver, steps: int
 ) -> Float[Array, "*shape"]:
+    if solver == "halfway":
+        # The other end is 0 on average, so the straight path's middle is near half of this end.
+        return start + (t1 - t0) * velocity(start / 2, jnp.float32(0.5))
     # The grid is fixed: an adaptive step would make a score depend on its batch mates and void calibration.
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(lambda time, point, _: velocity(point, jnp.asarray(time, jnp.float32))),
@@ -59,7 +62,7 @@ def _integrate(
     return solution.ys[0]
 
 
-def _solver(name: Solver) -> diffrax.AbstractSolver:
+def _solver(name: Literal["euler", "midpoint", "heun", "kutta38"]) -> diffrax.AbstractSolver:
     match name:
         case "euler":
             return diffrax.Euler()

@@ -3,6 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from fdjax.config.loading import load_settings
+from fdjax.errors import UserError
 from fdjax.flow.matching import flow_matching_loss
 from fdjax.flow.ode import to_data, to_noise
 
@@ -57,3 +59,16 @@ def test_the_exact_field_has_the_lowest_loss():
         return jax.vmap(lambda example, key: flow_matching_loss(velocity, example, key))(data, keys).mean()
 
     assert loss(1.0, 0.0) < min(loss(0.8, 0.3), loss(1.2, -0.3), loss(1.0, 0.1), loss(1.0, -0.1))
+
+
+def test_the_halfway_solver_is_exact_for_a_shift_and_takes_one_step():
+    def shift(point, time):
+        return jnp.full_like(point, 2.0)
+
+    np.testing.assert_allclose(to_noise(shift, jnp.array([3.0]), "halfway", 1), [1.0])
+    np.testing.assert_allclose(to_data(shift, jnp.array([1.0]), "halfway", 1), [3.0])
+    np.testing.assert_allclose(
+        to_noise(lambda point, time: point * time, jnp.array([4.0]), "halfway", 1), [3.0]
+    )
+    with pytest.raises(UserError, match="one step"):
+        load_settings("small", {"score.solver": "halfway", "score.steps": 2})

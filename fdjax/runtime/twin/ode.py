@@ -28,6 +28,8 @@ def integrate(
     solver: str,
     steps: int,
 ) -> Float[Tensor, "*shape"]:
+    if solver == "halfway":
+        return torch.add(point, velocity(point / 2, 0.5), alpha=stop - start)
     *stages, last = _TABLEAUS[solver]
     size = (stop - start) / steps
 
