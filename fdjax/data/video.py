@@ -96,6 +96,13 @@ class VideoSpan:
         if len(stamps) < self.length:
             raise EpisodeError(f"{self.path} has {len(stamps)} frames for the episode's {self.length} rows")
         self._check_gaps(stamps)
+        # Some converters thin the rows and copy the video. With a frame for each row, any rate will do.
+        rate = (len(stamps) - 1) / max((stamps[-1] - stamps[0]) * unit, 1e-9)
+        if len(stamps) > 1.2 * self.length and rate > 1.2 * self.fps:
+            raise EpisodeError(
+                f"{self.path} has {len(stamps)} frames at {rate:.3g} fps for {self.length} rows at "
+                f"{self.fps:g} fps, so they cannot be paired"
+            )
         count, stamps = len(stamps), stamps[: self.length]
         last = max(index for index, (pts, _) in enumerate(packets) if pts <= stamps[-1])
         lead = sum(pts < stamps[0] for pts, _ in packets)

@@ -39,6 +39,13 @@ def test_a_gap_after_the_last_row_and_a_wall_clocks_stamps_do_no_harm(tmp_path):
     assert numbers(stamped(tmp_path / "b.mp4", [0, 93, 210, 385, 480]), 5) == [0, 1, 2, 3, 4]
 
 
+def test_thinned_rows_are_not_paired_with_the_start_of_a_faster_video(tmp_path):
+    path = stamped(tmp_path / "a.mp4", range(0, 400, 50))
+    assert numbers(path, 8) == list(range(8))
+    with pytest.raises(EpisodeError, match="8 frames at 20 fps for 4 rows at 10 fps"):
+        numbers(path, 4)
+
+
 def test_frames_past_the_limit_are_refused(tmp_path, monkeypatch):
     path = stamped(tmp_path / "a.mp4", [0, 100])
     monkeypatch.setattr(video, "MAX_PIXELS", 1000)
