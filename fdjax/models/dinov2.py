@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -63,7 +62,7 @@ class Dinov2(nnx.Module):
         mean, deviation = (
             np.tile(np.float32(each), (1, 1, PATCH**2)) for each in (IMAGENET_MEAN, IMAGENET_STD)
         )
-        patches = (jax.lax.optimization_barrier(pixels) / 255 - mean) / deviation
+        patches = (pixels / 255 - mean) / deviation
         prefix = jnp.repeat(self.prefix[...], batch, axis=0)
         x = jnp.concatenate([prefix, self.patches(patches) + self.positions[...]], axis=1)
         outputs = []

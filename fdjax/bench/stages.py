@@ -1,0 +1,16 @@
+"""The stages that can be timed. The command line names them without loading JAX."""
+
+from typing import Literal
+
+Stage = Literal["decode", "trunk", "vae", "scorer", "pixels", "train"]
+"""`pixels` is the whole way from resized frames on the host to scores."""
+
+UNITS: dict[Stage, str] = {
+    "decode": "frames",
+    "trunk": "frames",
+    "vae": "frames",
+    "scorer": "windows",
+    "pixels": "frames",
+    "train": "windows",
+}
+STAGES = tuple(UNITS)

@@ -1,0 +1,193 @@
+"""Each stage as a call to time. They run the programs that `train` and `score` run."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from fdjax.bench.made_up import random_clip
+from fdjax.data.clips import Clip, Window, tick_rows
+from fdjax.data.episodes import Episode
+from fdjax.data.threads import mapped
+from fdjax.detectors.choice import build_detector
+from fdjax.detectors.inverse_transport import InverseTransport
+from fdjax.detectors.protocol import Detector, Lesson
+from fdjax.models.weights import restored
+from fdjax.pipeline.conveyor import Conveyor, evidence_kernel
+from fdjax.pipeline.detector_stage import noisy_loss
+from fdjax.pipeline.encoder import Encoder, Footage
+from fdjax.pipeline.run import Run
+from fdjax.pipeline.tensor_files import read_tensors
+from fdjax.runtime.readout import Readout, Scales
+from fdjax.runtime.reference import Reference
+from fdjax.training.devices import SPLIT, default_steps_per_dispatch, place
+from fdjax.training.feed import loads
+from fdjax.training.flops import count_flops, flops_of
+from fdjax.training.inference import Inference, host_threads
+from fdjax.training.kernels import Kernels
+
+# Of the community's SO-101 recordings, at 10 Hz.
+_USUAL_TICKS = 160
+
+
+@dataclass(frozen=True)
+class Workload:
+    call: Callable[[], Any]
+    items: int
+    """The frames or windows in a call."""
+    flops: float = 0
+    """In a call, on all devices."""
+    compile_seconds: float = 0
+    device_bytes: int = 0
+    """The most that one device holds during a call, by the compiler's plan."""
+
+
+class Rig:
+    """One run's stages on some devices, `compute.batch` items on each."""
+
+    def __init__(self, run: Run, mesh: Mesh) -> None:
+        self.run, self.mesh, self.size = run, mesh, run.settings.compute.batch * mesh.size
+        self.encoder = Encoder(run, mesh)
+        self._random = np.random.default_rng(0)
+
+    @cached_property
+    def frames(self) -> np.ndarray:
+        side = self.run.settings.trunk.image_size
+        return self._random.integers(0, 256, (self.size, side, side, 3), np.uint8)
+
+    @cached_property
+    def windows(self) -> Window:
+        clip = random_clip(self.run.record.window, self.size + self.run.windowing.lead, self._random)
+        return self.run.windowing.cut(clip, np.arange(self.size))
+
+    @cached_property
+    def kernel(self) -> Inference:
+        return evidence_kernel(self.run, self.mesh)
+
+    @cached_property
+    def readout(self) -> Readout:
+        """With made-up scales, which spares scoring the held-out clip."""
+        run, shape = self.run, self.run.record.window
+        scales = Scales(
+            (1.0,) * shape.cameras * shape.rows * shape.columns, ((0.0, 1.0),) * 2 * shape.cameras
+        )
+        if run.settings.detector != "world_model" or run.settings.score.readout != "channels":
+            return Readout(run.views, scales, None)
+        return Readout(run.views, scales, Reference.from_tensors(read_tensors(run.tensor_file("reference"))))
+
+    def detector(self) -> Detector:
+        build = partial(build_detector, self.run.record.window, self.run.settings)
+        return restored(build, read_tensors(self.run.tensor_file("detector")))
+
+    def decode(self, episode: Episode) -> Workload:
+        """From the file to resized frames at the model's rate, on the threads that would feed the devices."""
+        rows, threads = tick_rows(episode, self.run.settings.model), host_threads()
+
+        def count(_: int) -> int:
+            return sum(
+                1
+                for _ in self.encoder.frames(
+                    Footage.of(episode, episode.dataset.cameras[0], rows), 0, len(rows)
+                )
+            )
+
+        return Workload(lambda: sum(mapped(count, range(threads), threads)), threads * len(rows))
+
+    @cached_property
+    def trunk(self) -> Workload:
+        return self._inference(self.encoder.trunk, self.frames)
+
+    @cached_property
+    def vae(self) -> Workload:
+        shape = self.run.record.feature_shape
+        features = self._random.standard_normal((self.size, *shape), np.float32) * shape[-1] ** -0.5
+        return self._inference(self.encoder.vae, features.astype(np.float16))
+
+    @cached_property
+    def scorer(self) -> Workload:
+        once, detector = self._inference(self.kernel, self.windows), self.detector()
+        if not isinstance(detector, InverseTransport):
+            return once
+        # The solver's loop has no length in the program, so it counted as one call.
+        window = jax.tree.map(lambda batch: batch[0], self.windows)
+        context = jax.eval_shape(detector.model.context, window.history, window.actions)
+        call = count_flops(detector.model.velocity, context, window.target, np.float32(0))
+        return replace(once, flops=once.flops + (self.run.settings.score.calls - 1) * call * self.size)
+
+    @property
+    def train(self) -> Workload:
+        """The detector's steps of one dispatch, with the optimiser, on batches that are on the devices."""
+        settings = self.run.settings
+        train = settings.train.model_copy(update={"batch": self.size})
+        loss = partial(noisy_loss, settings.augment.noise)
+        kernels = Kernels(self.detector(), loss, train, settings.cluster, settings.seed, self.mesh)
+        steps = settings.cluster.steps_per_dispatch or default_steps_per_dispatch()
+        load = next(loads([Lesson.paired(self.windows)] * steps, [steps], steps, self.mesh))
+        state = kernels.sharding.spread(kernels.start, self.mesh)
+        step = self._compiled(kernels.steps, state, *load.arguments)
+
+        def call() -> Any:
+            nonlocal state
+            state = step.program(state, *load.arguments)
+            return state
+
+        return Workload(call, steps * self.size, steps * step.flops, step.seconds, step.bytes)
+
+    @property
+    def pixels(self) -> Workload:
+        """Episodes of resized frames on the host, through all three networks and the readout, to scores."""
+        shape, (trunk, vae, scorer) = self.run.record.window, (self.trunk, self.vae, self.scorer)
+        # A call is long enough on an accelerator for its start and end, where nothing overlaps, not to count.
+        quick = jax.default_backend() != "cpu"
+        ticks = _USUAL_TICKS if quick else 4 * max(self.size, self.run.windowing.lead + 1)
+        episodes = max(128 * self.size // ticks, 1) if quick else 1
+        motion = random_clip(shape, ticks, self._random).motion
+        conveyor = Conveyor(self.encoder, self.kernel, self.readout)
+
+        def chunks() -> Iterator[np.ndarray]:
+            for _ in range(shape.cameras):
+                yield from (self.frames[: ticks - start] for start in range(0, ticks, self.size))
+
+        def call() -> int:
+            embedded = self.encoder.encode_all((None, chunks()) for _ in range(episodes))
+            clips = (Clip(tuple(np.split(latents, shape.cameras)), motion) for _, latents in embedded)
+            return sum(1 for _ in conveyor.watch(clips))
+
+        per_episode = shape.cameras * ticks * (trunk.flops + vae.flops)
+        per_episode += (ticks - self.run.windowing.lead) * scorer.flops
+        return Workload(
+            call,
+            episodes * ticks,
+            episodes * per_episode / self.size,
+            sum(part.compile_seconds for part in (trunk, vae, scorer)),
+            sum(part.device_bytes for part in (trunk, vae, scorer)),
+        )
+
+    def _inference(self, inference: Inference, batch: Any) -> Workload:
+        placed = place(batch, SPLIT, self.mesh)
+        compiled = self._compiled(inference.compiled, inference.weights, placed)
+        inference.compiled = compiled.program
+        call = partial(compiled.program, inference.weights, placed)
+        return Workload(call, self.size, compiled.flops, compiled.seconds, compiled.bytes)
+
+    def _compiled(self, function: Any, *arguments: Any) -> "_Compiled":
+        start = time.perf_counter()
+        traced = function.trace(*arguments)
+        program = traced.lower().compile()
+        seconds, plan = time.perf_counter() - start, program.memory_analysis()
+        held = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
+        flops = flops_of(traced.jaxpr.jaxpr) * self.mesh.size
+        return _Compiled(program, flops, seconds, held + plan.temp_size_in_bytes)
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    program: Callable[..., Any]
+    flops: float
+    seconds: float
+    bytes: int
