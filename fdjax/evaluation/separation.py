@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.stats import rankdata
 from sklearn.linear_model import RidgeCV
 
 from fdjax.data.rollouts import Rollout
@@ -75,8 +74,7 @@ class _Study:
             return None
         random, count = np.random.default_rng(0), self.families.max() + 1
         draws = random.multinomial(count, np.full(count, 1 / count), _RESAMPLES)[:, self.families]
-        resamples = (np.repeat(np.arange(len(scores)), times) for times in draws)
-        values = [within_task_auroc(scores[at], self.failed[at], self.tasks[at]) for at in resamples]
+        values = _aurocs(scores, self.failed, self.tasks, draws)
         low, high = np.nanquantile(values, [0.025, 0.975]).tolist()
         value = within_task_auroc(scores, self.failed, self.tasks)
         return widened_auroc(Estimate(value=value, low=low, high=high), *self.counts())
@@ -191,10 +189,25 @@ def within_task_auroc(
     tasks: Int[np.ndarray, "rollout"],
 ) -> float:
     """Over the pairs of a failure and a success of one task; NaN if there is none."""
-    sizes, failures = np.bincount(tasks), np.bincount(tasks, failed)
-    ranks = rankdata(tasks * (len(scores) + 1) + rankdata(scores)) - (sizes.cumsum() - sizes)[tasks]
-    pairs = (failures * (sizes - failures)).sum()
-    return float((ranks[failed].sum() - (failures * (failures + 1) / 2).sum()) / pairs) if pairs else np.nan
+    return float(_aurocs(scores, failed, tasks, np.ones((1, len(scores))))[0])
+
+
+def _aurocs(
+    scores: Float[np.ndarray, "rollout"],
+    failed: Bool[np.ndarray, "rollout"],
+    tasks: Int[np.ndarray, "rollout"],
+    copies: Float[np.ndarray, "resample rollout"],
+) -> Float[np.ndarray, "resample"]:
+    wins, pairs = np.zeros((2, len(copies)))
+    for task in np.unique(tasks[failed]):
+        failures, successes = (np.flatnonzero((tasks == task) & side) for side in (failed, ~failed))
+        successes = successes[np.argsort(scores[successes])]
+        counted = np.pad(copies[:, successes].cumsum(axis=1), ((0, 0), (1, 0)))
+        below = counted[:, np.searchsorted(scores[successes], scores[failures], "left")]
+        not_above = counted[:, np.searchsorted(scores[successes], scores[failures], "right")]
+        wins += (copies[:, failures] * (below + not_above) / 2).sum(axis=1)
+        pairs += copies[:, failures].sum(axis=1) * counted[:, -1]
+    return wins / np.where(pairs, pairs, np.nan)
 
 
 def _numbered(names: Iterable[object]) -> Int[np.ndarray, "rollout"]:

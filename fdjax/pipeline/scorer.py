@@ -156,10 +156,8 @@ class Scorer:
         return Scale.fit([self.readout.read(self.trace(clip)).scores for clip in self._nominal_clips()])
 
     def clip(self, episode: Episode, rows: list[int]) -> Clip:
-        motion = read_motion(episode, rows, self.run.record.robot)
-        return Clip(
-            tuple(self.encoder.latents(Footage.of(episode, view, rows)) for view in self.run.views), motion
-        )
+        latents = tuple(self.encoder.latents(Footage.of(episode, view, rows)) for view in self.run.views)
+        return Clip(latents, read_motion(episode, rows, self.run.record.robot))
 
     def trace(self, clip: Clip) -> Trace:
         return Trace(clip.stream, *self.evidence(self.windows(clip)))
