@@ -1,3 +1,5 @@
+from . import sim as sim
+from . import sweep as sweep
 from .data.pruning import prune_cache as prune_cache
 from .errors import UserError as UserError
 from .pipeline.calibrate import calibrate as calibrate

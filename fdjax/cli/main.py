@@ -8,6 +8,7 @@ from importlib.metadata import version
 import tyro
 
 from fdjax.cli import (
+    bench,
     cache,
     calibrate,
     demo,
@@ -19,9 +20,11 @@ from fdjax.cli import (
     progress,
     settings,
     sim,
+    sweep,
 )
 from fdjax.cli.arguments import split_overrides
 from fdjax.errors import UserError
+from fdjax.training.allocator import keep_freed_memory
 
 Command = (
     demo.Demo
@@ -32,10 +35,12 @@ Command = (
     | detect.Score
     | evaluate.Evaluate
     | export.Export
+    | sweep.Sweep
     | probes.Separability
     | probes.Fuse
     | progress.Progress
     | sim.Commands
+    | bench.Bench
     | cache.Cache
     | settings.Settings
 )
@@ -54,6 +59,7 @@ class _ToStderr(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    keep_freed_memory()
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     if arguments == ["--version"]:
         print(f"fdjax {version('fdjax')}")
