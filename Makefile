@@ -2,13 +2,16 @@ PYTHON ?= python3
 LEROBOT_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test test-robot lint install
+.PHONY: demo test test-slow test-robot lint install
 
 demo: install
 	$(BIN)/fdjax demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-slow: .venv/dev.installed
+	$(BIN)/pytest -m slow
 
 test-robot: .venv/dev.installed .venv/lerobot/installed
 	FDJAX_TEST_LEROBOT=$(CURDIR)/.venv/lerobot $(BIN)/pytest -m lerobot tests/robot
