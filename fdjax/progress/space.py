@@ -79,13 +79,15 @@ class Examples:
             stages[tick] = stage - (stage > 0 and totals[tick, stage - 1] < totals[tick, stage])
         return stages
 
-    def recognised(self, walk: Walk, allowed: Bool[np.ndarray, "tick stage"]) -> Int[np.ndarray, "tick"]:
+    def recognised(
+        self, walk: Walk, allowed: Bool[np.ndarray, "tick stage"] | bool = True
+    ) -> Int[np.ndarray, "tick"]:
         """The stages of any episode. It is in the nearest that it resembles, and skips none.
 
         While it resembles none, it has lost what it last gained, and is one stage back.
         """
         distances = self._distances(walk)
-        distances[~allowed | (distances > self._limits)] = np.inf
+        distances = np.where(allowed & (distances <= self._limits), distances, np.inf)
         stages, matched = np.zeros(len(distances), int), 0
         for tick, row in enumerate(distances):
             if np.isfinite(row[: matched + 2]).any():
