@@ -47,14 +47,16 @@ def _integrate(
         # The other end is 0 on average, so the straight path's middle is near half of this end.
         return start + (t1 - t0) * velocity(start / 2, jnp.float32(0.5))
     # The grid is fixed: an adaptive step would make a score depend on its batch mates and void calibration.
+    # diffrax counts whole steps here. Its StepTo checks a grid by calling back to the host, and such a
+    # program cannot be kept in the compilation cache.
+    size = (t1 - t0) / steps
     solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda time, point, _: velocity(point, jnp.asarray(time, jnp.float32))),
+        diffrax.ODETerm(lambda step, point, _: size * velocity(point, jnp.float32(t0 + size * step))),
         _solver(solver),
-        t0=t0,
-        t1=t1,
-        dt0=None,
+        t0=0.0,
+        t1=float(steps),
+        dt0=1.0,
         y0=start,
-        stepsize_controller=diffrax.StepTo(ts=jnp.asarray(np.linspace(t0, t1, steps + 1), jnp.float32)),
         max_steps=steps,
         adjoint=diffrax.ForwardMode(),
         throw=False,
