@@ -20,7 +20,7 @@ from fdjax.pipeline.run import Run
 from fdjax.pipeline.tensor_files import read_tensors
 from fdjax.runtime.readout import Reading, Readout
 from fdjax.runtime.trace import Trace
-from fdjax.training.inference import Inference, host_threads, packed
+from fdjax.training.inference import Inference, host_threads, mixes_jobs, packed
 
 
 class Watched(NamedTuple):
@@ -62,7 +62,8 @@ class Conveyor:
         jobs = (
             (clip, window_batches(windowing, clip, size) if isinstance(clip, Clip) else ()) for clip in clips
         )
-        return mapped(self._read, packed(self.kernel.launch, size, jobs), host_threads())
+        scored = packed(self.kernel.launch, size, jobs, mixes_jobs(self.encoder.run.settings.cluster))
+        return mapped(self._read, scored, host_threads())
 
     def _clips(self, episodes: Iterable[Episode]) -> Iterator[Clip | EpisodeError]:
         plans = mapped(self._plan, episodes, host_threads())

@@ -27,7 +27,7 @@ from fdjax.pipeline.run import Run
 from fdjax.pipeline.tensor_files import read_tensors
 from fdjax.runtime.images import prepare_image
 from fdjax.training.devices import local_mesh
-from fdjax.training.inference import Inference, host_threads, packed
+from fdjax.training.inference import Inference, host_threads, mixes_jobs, packed
 
 Tag = TypeVar("Tag")
 Features = Float16[np.ndarray, "frame rows columns feature"]
@@ -117,7 +117,8 @@ class Encoder:
 
         The trunk and the VAE stay two programs, so that stored features give the very same latents.
         """
-        return packed(lambda frames: self.vae.launch(self.trunk.launch(frames)), self._batch, jobs)
+        mix = mixes_jobs(self.run.settings.cluster)
+        return packed(lambda frames: self.vae.launch(self.trunk.launch(frames)), self._batch, jobs, mix)
 
     def encode(self, frames: Iterable[np.ndarray]) -> Latents:
         """Frames as `frames` gives them, past the cache."""

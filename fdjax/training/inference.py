@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
+from fdjax.config.training import ClusterSettings
 from fdjax.data.threads import cores
 from fdjax.training.devices import SPLIT, WHOLE, local_mesh, over_devices, place
 
@@ -58,12 +59,20 @@ class Inference(Generic[Module]):
         return self.compiled(self.weights, place(batch, SPLIT, self.mesh))
 
 
+def mixes_jobs(cluster: ClusterSettings) -> bool:
+    """Whether a batch may run across the ends of jobs, so that short episodes fill a large device too.
+
+    An example's last bits can then depend on its place in the batch, and so on the jobs before its own.
+    """
+    return jax.default_backend() != "cpu" and not cluster.deterministic
+
+
 def packed(
-    launch: Callable[[Any], Any], size: int, jobs: Iterable[tuple[Tag, Iterable[Any]]]
+    launch: Callable[[Any], Any], size: int, jobs: Iterable[tuple[Tag, Iterable[Any]]], mix: bool
 ) -> Iterator[tuple[Tag, Any]]:
     """For each job's examples, which come in chunks of any length, all their results; None if it has none.
 
-    Batches run across the ends of jobs, so that short episodes fill a large device too.
+    Unless they `mix`, each chunk starts a batch.
     """
     packer, waiting = _Packer(launch, size), deque[tuple[Tag, _Job]]()
 
@@ -76,11 +85,13 @@ def packed(
         waiting.append((tag, job := _Job()))
         for chunk in chunks:
             packer.add(job, chunk)
+            if not mix:
+                packer.send(keep=_IN_FLIGHT)
         # Only jobs without examples can pile up so: they would wait for ever behind a short batch.
         if len(waiting) > (_IN_FLIGHT + 1) * size:
-            packer.flush()
+            packer.send(keep=0)
         yield from finished()
-    packer.flush()
+    packer.send(keep=0)
     yield from finished()
 
 
@@ -106,12 +117,10 @@ class _Packer:
             self._owners.append((job, start, start + count))
             job.owed, taken = job.owed + 1, taken + count
             if start + count == self._size:
-                self._send(keep=_IN_FLIGHT)
+                self.send(keep=_IN_FLIGHT)
 
-    def flush(self) -> None:
-        self._send(keep=0)
-
-    def _send(self, keep: int) -> None:
+    def send(self, keep: int) -> None:
+        """Launch what has been added, and take in all results but the last `keep`."""
         if self._chunks:
             self._flying.append((self._launch(_filled(self._chunks, self._size)), self._owners))
             self._chunks, self._owners = [], []

@@ -9,8 +9,8 @@ from fdjax.data.threads import mapped, read_ahead
 from fdjax.training.inference import packed
 
 
-@given(st.lists(st.lists(st.integers(0, 9), max_size=3), max_size=8), st.integers(3, 7))
-def test_each_job_gets_its_own_results_from_the_fewest_batches(lengths, size):
+@given(st.lists(st.lists(st.integers(0, 9), max_size=3), max_size=8), st.integers(3, 7), st.booleans())
+def test_each_job_gets_its_own_results_from_the_fewest_batches(lengths, size, mix):
     random, batches = np.random.default_rng(0), []
     jobs = [[random.random((length, 2)) for length in chunks] for chunks in lengths]
 
@@ -18,16 +18,17 @@ def test_each_job_gets_its_own_results_from_the_fewest_batches(lengths, size):
         batches.append(len(batch))
         return {"sum": batch.sum(axis=1)}
 
-    results = list(packed(launch, size, enumerate(jobs)))
+    results = list(packed(launch, size, enumerate(jobs), mix))
     assert [tag for tag, _ in results] == list(range(len(jobs)))
     for chunks, (_, result) in zip(jobs, results, strict=True):
         assert list(result["sum"] if result else ()) == [row.sum() for chunk in chunks for row in chunk]
-    assert batches == [size] * -(-sum(map(sum, lengths)) // size)
+    runs = [length for chunks in lengths for length in chunks]
+    assert batches == [size] * sum(-(-length // size) for length in ([sum(runs)] if mix else runs))
 
 
 def test_jobs_without_examples_do_not_pile_up_behind_a_short_batch():
     jobs = iter([(0, [np.ones(1)]), *((tag, []) for tag in range(1, 1000))])
-    assert next(packed(lambda batch: batch, 4, jobs))[0] == 0
+    assert next(packed(lambda batch: batch, 4, jobs, mix=True))[0] == 0
     assert len(list(jobs)) > 900
 
 
