@@ -104,6 +104,8 @@ class Benchmark:
             yield from self.row(suite, "defaults", {}).items()
         if "baselines" in self.parts:
             yield "forward error", self.row(suite, "", {}, readout="forward")["score"]
+            one_call = self.row(suite, "", {}, solver="halfway")
+            yield from ((f"one call: {name}", result) for name, result in one_call.items())
             yield from (
                 (title, self.row(suite, title, settings)["score"]) for title, settings in BASELINES.items()
             )
