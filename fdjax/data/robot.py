@@ -75,7 +75,7 @@ class Robot(Body):
             raise UserError(
                 f"The {column} of {dataset} is in other units than in training: its values are "
                 f"{ratio:.3g} times as large (up to {size.max():.4g}, against {trained.max():.4g}). Convert "
-                "them, for instance between degrees and radians, or adapt the run to them with `train --init`."
+                "them, for instance between degrees and radians, or adapt the run with `train --init`."
             )
 
 
