@@ -23,6 +23,7 @@ from fdjax.pipeline.scorer import Scorer
 from fdjax.progress_bar import track
 from fdjax.runtime.conformal import conformal_threshold, episodes_needed
 from fdjax.runtime.trace import Trace
+from fdjax.training import preemption
 
 _log = logging.getLogger(__name__)
 
@@ -62,6 +63,7 @@ def validate(
     usable, actions, unscored = _prepare(scorer, scorer.select(dataset, episodes), random)
     wins, clean, faulty = [], [], dict[Fault, list[float]]((fault, []) for fault in get_args(Fault))
     for index, episode in enumerate(track(usable, "Validating")):
+        preemption.check()
         host, donor = _host(scorer, episode), _host(scorer, usable[index - 1]).clip
         trace = scorer.trace(host.clip)
         swapped = Trace(trace.stream, *scorer.evidence(_swapped(scorer.windows(host.clip), actions, random)))
@@ -94,10 +96,11 @@ def _prepare(
     scorer: Scorer, episodes: Sequence[Episode], random: np.random.Generator
 ) -> tuple[list[Episode], Float[np.ndarray, "window horizon feature"], list[Unscored]]:
     """The episodes to test on, a sample of their windows' actions, and the episodes that cannot be read."""
-    trained = {recording.fingerprint for recording in scorer.run.record.trained}
+    trained = scorer.run.seen - {recording.fingerprint for recording in scorer.run.record.held_out}
     windowing, share = scorer.run.windowing, _ACTION_SAMPLE / sum(episode.meta.length for episode in episodes)
     usable, actions, unscored, skipped = [], [], [], 0
     for episode in track(episodes, "Embedding"):
+        preemption.check()
         try:
             label = own_label(episode)
             if (label and not label.success) or episode.fingerprint(scorer.run.views) in trained:
