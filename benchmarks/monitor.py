@@ -7,7 +7,6 @@ import argparse
 import logging
 import os
 import platform
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,6 +19,7 @@ import torch
 from transformers import Dinov2Config, Dinov2Model
 
 import fdjax
+from fdjax.bench.untrained import untrained_run
 from fdjax.config.loading import load_settings
 from fdjax.models.dinov2 import TrunkShape
 from fdjax.runtime import Monitor, Verdict
@@ -32,15 +32,12 @@ TINY = SMALL | {"vae.width": 8, "vae.depth": 0, "model.width": 8, "model.depth":
 
 def random_bundle(folder: Path, tiny: bool) -> Path:
     """Weights do not change the time, so none are trained. The memory of views is full, as after training."""
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests/robot"))
-    from untrained import untrained_run
-
     settings = load_settings("small", TINY if tiny else SMALL, "small")
     trunk = TrunkShape(384, 6, 1536, 0, 1e-6, settings.trunk.image_size, settings.trunk.blocks)
     if tiny:
         trunk = TrunkShape(8, 1, 8, 0, 1e-6, 28, (1,))
     run = untrained_run(folder / "run", settings, trunk, demonstration_ticks=30 if tiny else 1400)
-    return fdjax.export_bundle(run, folder / "bundle").folder
+    return fdjax.export_bundle(run.folder, folder / "bundle").folder
 
 
 def control_loop(monitor: Monitor, height: int, width: int) -> Callable[[], Verdict]:
