@@ -1,6 +1,7 @@
 """A table with a row per frame, as CSV or parquet: its episodes, and the same table with their progress."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -68,8 +69,8 @@ class FrameTable:
             rows[index].append(row)
         if "frame_index" in self.file.names:
             self._sort(rows, self._parsed("frame_index", integer))
-        tasks = self._parsed("task", lambda text, *_: text.strip())
-        successes, stages = self._parsed("success", outcome), self._parsed("stage", _stage)
+        tasks = _spelt_alike(self.file.cells("task"))
+        successes, stages = self._parsed("success", outcome), _spelt_alike(self._parsed("stage", _stage))
         distances = self._numbers("distance")
         self.rows = list(rows.values())
         self.episodes = [
@@ -139,6 +140,16 @@ class FrameTable:
                     f"{first!r}. Give all rows of an episode its {name}, and each episode an id of its own."
                 )
         return first
+
+
+def _spelt_alike(names: Sequence[str]) -> list[str]:
+    """Names that differ only in case, spacing, a full stop or their Unicode form get the first's spelling."""
+    firsts: dict[str, str] = {}
+    spellings = {}
+    for name in dict.fromkeys(names):
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        spellings[name] = firsts.setdefault(plain, name.strip())
+    return [spellings[name] for name in names]
 
 
 def _stage(text: str, column: str, where: str) -> str:

@@ -46,6 +46,7 @@ def test_the_file_is_the_table_with_progress(tmp_path):
         TABLE.replace(",", ";").replace(".", ","),
         TABLE.replace(",", "\t").replace("episode_index", "Episode Index"),
         TABLE.replace("stack,1", " stack ,TRUE").replace("stack,0,1", "stack,no,1.0"),
+        TABLE.replace("stack", "Stack.", 1).replace(",0,0.", ",reach,0.").replace("reach", "Reach", 1),
         TABLE.replace("\n", ",,\n").replace("0.25", "2.5E-01"),
     ],
 )
