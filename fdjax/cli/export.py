@@ -1,4 +1,4 @@
-"""`fdjax export`."""
+"""`fdjax export` and `fdjax runtime`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import tyro
 
 import fdjax
-from fdjax.cli.arguments import Overrides, RunFolder
+from fdjax.cli.arguments import Overrides, RunFolder, refuse
 
 
 @dataclass
@@ -33,3 +33,17 @@ class Export:
         parity = "" if result.parity is None else f"PyTorch matches JAX to {result.parity:.1e}. "
         print(f"The bundle is in {self.out}. {parity}{state}")
         print(f"On the robot: pip install {self.out.resolve() / 'runtime'} {self.out.resolve() / 'plugin'}")
+
+
+@dataclass
+class Runtime:
+    """Write the robot's runtime alone, to record a policy's hidden states before there is a bundle."""
+
+    out: Annotated[str, tyro.conf.arg(metavar="DIR")]
+    """A new folder."""
+
+    def __call__(self, overrides: Overrides) -> None:
+        from fdjax.export.distributions import export_runtime
+
+        refuse(overrides)
+        print(f"In the policy's environment: pip install {export_runtime(self.out)}")

@@ -2,10 +2,13 @@
 
 import json
 import shutil
+from importlib import metadata
 from pathlib import Path
 
 import fdjax.runtime
+from fdjax.errors import UserError
 from fdjax.export import wheel_backend
+from fdjax.remote.bucket import local_output
 
 # Lower bounds only, so that pip keeps what a LeRobot environment has.
 _REQUIREMENTS = ["numpy>=1.26", "safetensors>=0.4.3", "torch>=2.5"]
@@ -35,11 +38,20 @@ __all__ = ["GuardedFollower", "GuardedFollowerConfig"]
 '''
 
 
-def write_distributions(bundle: Path, version: str) -> None:
+def export_runtime(out: str | Path) -> Path:
+    """Gives the folder for pip."""
+    folder = local_output(out).resolve()
+    if folder.is_file() or any(folder.glob("*")):
+        raise UserError(f"{out} is not empty. Give --out a new folder.")
+    _write_runtime(folder, metadata.version("fdjax"))
+    return folder
+
+
+def _write_runtime(folder: Path, version: str) -> None:
     source = Path(fdjax.runtime.__file__).parent
     modules = {path.relative_to(source): path.read_bytes() for path in source.rglob("*.py")}
     _write(
-        bundle / "runtime",
+        folder,
         "fdjax-runtime",
         modules,
         version=version,
@@ -47,6 +59,10 @@ def write_distributions(bundle: Path, version: str) -> None:
         dependencies=json.dumps(_REQUIREMENTS),
         scripts='fdjax-robot = "fdjax_runtime.command:main"',
     )
+
+
+def write_distributions(bundle: Path, version: str) -> None:
+    _write_runtime(bundle / "runtime", version)
     # It does not list the runtime: pip would look for that name on an index, where it is not ours.
     _write(
         bundle / "plugin",
