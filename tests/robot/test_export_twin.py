@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
-from untrained import JOINTS, untrained_run
 
 import fdjax
+from fdjax.bench.untrained import JOINTS, untrained_run
 from fdjax.config.loading import load_settings
 from fdjax.flow.ode import to_noise
 from fdjax.models.dinov2 import TrunkShape
@@ -38,7 +38,7 @@ CASES = {
         "model.horizon": 3,
         "model.next_frame_weight": 0.5,
         "score.readout": "forward",
-        "score.solver": "euler",
+        "score.solver": "halfway",
     },
 }
 
@@ -46,8 +46,8 @@ CASES = {
 @pytest.mark.parametrize("preset", CASES)
 def test_a_narrow_copy_of_each_preset_exports_and_watches(tmp_path, preset):
     settings = load_settings(preset, NARROW | CASES[preset], preset)
-    trunk, features = (None, (2, 3, 10)) if settings.data.features else (TRUNK, None)
-    run = untrained_run(tmp_path / "run", settings, trunk, features)
+    trunk, features = (None, (2, 3, 10)) if settings.data.features else (TRUNK, (1, 1, 1))
+    run = untrained_run(tmp_path / "run", settings, trunk, features).folder
     result = fdjax.export_bundle(run, tmp_path / "bundle")
     assert result.parity < 2e-4
     for stored, shipped in (("vae", "vae"), ("detector", "world_model")):
@@ -61,7 +61,9 @@ def test_a_narrow_copy_of_each_preset_exports_and_watches(tmp_path, preset):
     for tick in range(settings.model.history + settings.model.horizon):
         assert monitor.verdict.score is None
         frame = (
-            torch.ones(1, 6, 10, dtype=torch.bfloat16) if features else np.full((30, 50, 3), tick, np.uint8)
+            torch.ones(1, 6, 10, dtype=torch.bfloat16)
+            if trunk is None
+            else np.full((30, 50, 3), tick, np.uint8)
         )
         state = 1 + 0.1 * random.standard_normal(JOINTS)
         verdict = monitor.observe(dict.fromkeys(monitor.manifest.cameras, frame), state, time=tick / 10)
