@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from platform import machine
 from typing import Any
 
 import jax
@@ -21,6 +22,7 @@ WHOLE, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 STACKED = PartitionSpec(None, AXIS)
 """Several batches, each of them split."""
 
+_WITHOUT_YNN = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _deterministic = ContextVar("deterministic", default=False)
 
 
@@ -79,8 +81,12 @@ def deterministic(wanted: bool) -> Iterator[None]:
 
 def compiler_options(platform: str, training: bool) -> dict[str, Any]:
     if platform == "cpu" and training:
-        # With a gradient's many small reductions, XLA's own CPU kernels beat those of its YNN library.
-        return {"xla_cpu_experimental_ynn_fusion_type": ""}
+        # With a gradient's many small reductions, XLA's own CPU kernels beat those of its YNN library,
+        # and a schedule that frees early keeps the activations in the cache.
+        return _WITHOUT_YNN | {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    if platform == "cpu" and machine() == "x86_64":
+        # There XLA has oneDNN's matrix kernels, which beat YNN's at attention.
+        return _WITHOUT_YNN
     if platform == "gpu" and _deterministic.get():
         return {"xla_gpu_deterministic_ops": True}
     return {}

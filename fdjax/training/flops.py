@@ -22,7 +22,7 @@ def count_flops(function: Callable[..., Any], *arguments: Any) -> float:
 
 
 def flops_of(program: core.Jaxpr) -> float:
-    """In matrix products and convolutions; of one device, under `shard_map`.
+    """In matrix products, attention and convolutions; of one device, under `shard_map`.
 
     What is computed again to save memory does not count. A scan counts at its length, which XLA's own
     estimate ignores; a loop of unknown length counts once, and a choice as its dearest branch.
@@ -40,6 +40,9 @@ def _flops(step: core.JaxprEqn) -> float:
     if name == "conv_general_dilated":
         outputs = given[1].shape[options["dimension_numbers"].rhs_spec[0]]
         return 2 * made[0].size * given[1].size / outputs
+    if name.startswith("dot_product_attention_"):
+        # cuDNN's: two products forwards and four backwards. Keys are (..., token, head, depth).
+        return (8 if "bwd" in name else 4) * given[0].size * given[1].shape[-3]
     inner = [flops_of(program) for program in core.jaxprs_in_params(options)]
     if name == "cond":
         return max(inner)

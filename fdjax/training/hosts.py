@@ -6,6 +6,7 @@ nothing.
 
 import itertools
 import json
+import socket
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -18,9 +19,9 @@ from jax._src import xla_bridge
 
 from fdjax.config.training import Launch
 from fdjax.errors import UserError
-from fdjax.files import PARTIAL_SUFFIX, atomic
+from fdjax.files import PARTIAL_SUFFIX, atomic, digest
 from fdjax.training import board
-from fdjax.training.discovery import JOIN_SECONDS, find_place
+from fdjax.training.discovery import JOIN_SECONDS, Place, find_place
 from fdjax.training.lifeline import Lifeline, end_process
 
 _CHUNK_BYTES = 32 * 2**20
@@ -37,6 +38,8 @@ def join(launch: Launch | None = None) -> None:
             f"JAX was used before this process joined the other {place.count - 1}. Call fdjax first, or "
             "jax.distributed.initialize(); or set FDJAX_HOSTS=1 to run alone."
         )
+    if place.index == 0:
+        _check_port(place)
     # That service would take SIGTERM for itself.
     jax.config.update("jax_enable_preemption_service", False)
     absent = (
@@ -58,6 +61,20 @@ def join(launch: Launch | None = None) -> None:
         )
     finally:
         limit.cancel()
+
+
+def _check_port(place: Place) -> None:
+    """JAX would crash on a port that is taken, or share it with another job's coordinator."""
+    host, _, port = place.coordinator.rpartition(":")
+    with socket.socket(socket.AF_INET6 if "[" in host else socket.AF_INET) as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((host.strip("[]") if place.listen_on else "", int(port)))
+        except OSError as error:
+            raise UserError(
+                f"Host 0 cannot listen at {place.coordinator}: {error.strerror}. Give --coordinator another "
+                "port."
+            ) from None
 
 
 def index() -> int:
@@ -106,13 +123,16 @@ def gather(value: Any) -> list[Any]:
     return [json.loads(data) for data in gather_bytes(json.dumps(value).encode())]
 
 
-def barrier(name: str) -> None:
-    names = gather_bytes(name.encode())
-    if len(set(names)) > 1:
+def agree(subject: str, value: Any) -> None:
+    """Refuse to go on unless all hosts hold the same JSON value."""
+    if len(set(gather_bytes(digest(value).encode()))) > 1:
         raise UserError(
-            f"The hosts are out of step: this one waits for {name}, and another does not. Give all the same "
-            "command, data and version of fdjax."
+            f"The hosts differ in {subject}. Give all the same command, data and version of fdjax."
         )
+
+
+def barrier(name: str) -> None:
+    agree(f"what they wait for (here, {name})", name)
 
 
 def broadcast(data: bytes | None) -> bytes:

@@ -68,6 +68,8 @@ def fit(module: Module, loss: Loss[Module], stage: Stage, mesh: Mesh | None = No
     All hosts call it, and each ends with the whole weights.
     """
     mesh = mesh or data_mesh()
+    recipe = [stage.seed, stage.settings.model_dump(), stage.cluster.model_dump()]
+    hosts.agree(f"the settings of the {stage.name}", recipe)
     kernels = Kernels(module, loss, stage.settings, stage.cluster, stage.seed, mesh)
     with preemption.guard():
         with closing(Checkpoints(stage.checkpoints, partial(mirror.push, stage.logs))) as checkpoints:
