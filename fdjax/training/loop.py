@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ from fdjax.training.kernels import Kernels, Loss, Module
 from fdjax.training.sharding import Weights, collected
 from fdjax.training.step import TrainState
 from fdjax.training.tracking import Pace, Record, tracker
+
+_log = logging.getLogger(__name__)
 
 BatchRange = Callable[[int, int], Iterator[Any]]
 """The batches from one step up to another. Among several hosts, this one's stretch of each."""
@@ -96,8 +99,11 @@ class _Training:
 
     def run(self, record: Record) -> None:
         """To the last step, or to the first at which a host was asked to stop. Either is saved."""
-        left = self._stage.settings.steps - self._checkpoints.step
-        for _ in track(self._steps(record), f"Training the {self._stage.name}", left, self._status):
+        name, first = self._stage.name, self._checkpoints.step
+        if first:
+            _log.info("Resuming the %s from step %d.", name, first)
+        left = self._stage.settings.steps - first
+        for _ in track(self._steps(record), f"Training the {name}", left, self._status):
             pass
 
     def result(self) -> _Best:
