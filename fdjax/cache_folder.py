@@ -17,7 +17,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from fdjax.errors import UserError
-from fdjax.files import PARTIAL_SUFFIX, WRITER, partial_writer, room_for
+from fdjax.files import PARTIAL_SUFFIX, WRITER, StorageError, partial_writer, room_for
 
 DOWNLOADS, MIRRORS, LOCKS = "downloads", "mirrors", "locks"
 MARK = ".fdjax"
@@ -52,7 +52,7 @@ def enter_cache() -> Path:
         if root not in _entered:
             _entered.add(root)
             # A cache that is read-only or full can still be read.
-            with suppress(OSError):
+            with suppress(OSError, StorageError):
                 with housekeeping(root):
                     _until_exit.enter_context(held(root / LOCKS / f"user-{WRITER}-{int(time.time())}"))
                 users(root)

@@ -107,18 +107,20 @@ class _Limits:
 
 
 def _prune_folder(root: Path, limits: _Limits) -> CacheUsage:
+    if not root.is_dir():
+        return CacheUsage(str(root), {}, Share(0, 0), Share(0, 0))
     files = list(_own_folders(root))
     entries = [entry for entry in files if _ENTRY.fullmatch(entry.name) or _OTHERS.fullmatch(entry.name)]
     entries += _mirrors(root)
     # After the files: a process that has used one by now is then among the users.
-    living = users(root) if (root / LOCKS).is_dir() else {}
+    living = users(root) if os.access(root / LOCKS, os.W_OK) or not limits.dry_run else {}
     others = [began for writer, began in living.items() if writer != WRITER]
     horizon = min(others, default=math.inf) - _CLOCK_SKEW_SECONDS
-    if not limits.dry_run:
-        _remove_abandoned(root, files, living)
-    return limits.apply(
-        str(root), entries, lambda entry: entry.used < horizon and (limits.dry_run or _remove(root, entry))
-    )
+    if limits.dry_run:
+        return limits.apply(str(root), entries, lambda entry: entry.used < horizon)
+    _remove_abandoned(root, files, living)
+    with housekeeping(root):
+        return limits.apply(str(root), entries, lambda entry: entry.used < horizon and _remove(root, entry))
 
 
 def _own_folders(root: Path) -> Iterator[_Entry]:
@@ -150,7 +152,7 @@ def _remove(root: Path, entry: _Entry) -> bool:
     """Unless it was used since it was measured. Set aside, it cannot be used between the look and the end."""
     path = root / entry.name
     aside = partial_path(path)
-    with housekeeping(root), suppress(FileNotFoundError):
+    with suppress(FileNotFoundError):
         path.rename(aside)
         if aside.stat().st_mtime != entry.used:
             aside.rename(path)

@@ -103,9 +103,11 @@ def push_whole(folder: Path) -> None:
 
 
 def pull_whole(folder: Path) -> None:
-    """Replace a mirror's folder by what `push_whole` last stored, if it has stored anything."""
-    mirror = _mirror_of(folder)
-    if mirror is None or not mirror.bucket.find(name := f"{mirror.name(folder)}.tar"):
+    """Replace a mirror's folder by what `push_whole` last stored, which may be nothing."""
+    if (mirror := _mirror_of(folder)) is None:
+        return
+    shutil.rmtree(folder, ignore_errors=True)
+    if not mirror.bucket.find(name := f"{mirror.name(folder)}.tar"):
         return
     folder.parent.mkdir(parents=True, exist_ok=True)
     with room_for(folder), TemporaryDirectory(dir=folder.parent) as scratch:
@@ -113,7 +115,6 @@ def pull_whole(folder: Path) -> None:
         mirror.bucket.download(name, path)
         with tarfile.open(path) as archive:
             archive.extractall(unpacked, filter="data")
-        shutil.rmtree(folder, ignore_errors=True)
         unpacked.rename(folder)
 
 
@@ -141,21 +142,26 @@ def sole_writer(folder: Path) -> Iterator[None]:
                 f"Another process is training in {mirror.bucket}. Wait for it, or give --out a new folder."
             )
         with mirror.ledger() as ledger:
-            _pull(mirror, ledger)
+            _pull(mirror, ledger, writing=True)
         yield
 
 
-def _pull(mirror: _Mirror, ledger: dict[str, list[int]]) -> None:
-    stored = {name: blob for name, blob in mirror.bucket.files().items() if _travels(name, _NOT_PULLED)}
-    if ledger and not stored:
-        # The run was deleted in the bucket. Its checkpoints here must not pass for those of the next.
-        shutil.rmtree(mirror.folder, ignore_errors=True)
-        ledger.clear()
-    if stored and _RECORD not in stored:
+def _pull(mirror: _Mirror, ledger: dict[str, list[int]], writing: bool = False) -> None:
+    present = {name: blob for name, blob in mirror.bucket.files().items() if _travels(name, ())}
+    if present and _RECORD not in present:
         raise UserError(
-            f"{mirror.bucket} holds files that are not a run, such as {min(stored)}. Check the path; "
+            f"{mirror.bucket} holds files that are not a run, such as {min(present)}. Check the path; "
             "a new run needs a new folder."
         )
+    if not present and (ledger or writing):
+        # The run was deleted, or never arrived. What is left of it here must not pass for part of the next.
+        for path in mirror.folder.glob("[!.]*"):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+        ledger.clear()
+    stored = {name: blob for name, blob in present.items() if _travels(name, _NOT_PULLED)}
     for name in [name for name in ledger if name not in stored and _travels(name, _NOT_PULLED)]:
         (mirror.folder / name).unlink(missing_ok=True)
         del ledger[name]

@@ -2,8 +2,9 @@
 
 import json
 import logging
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -15,6 +16,9 @@ from fdjax.remote.bucket import BucketFolder
 _log = logging.getLogger(__name__)
 
 _HUB_TIMEOUT_SECONDS = 20
+
+# Threads that read episodes from one file must not each download it.
+_fetching: dict[Path, threading.Lock] = {}
 
 
 class Stamp(NamedTuple):
@@ -43,9 +47,10 @@ class BucketSnapshot:
             return self._root / ".absent" / name
         path, stamp = self._root / name, self.files[name]
         note = path.with_name(f".{path.name}.generation")
-        if not (use(path) and use(note) and Stamp(path.stat().st_size, note.read_text()) == stamp):
-            self._folder.download(name, path, int(stamp.version))
-            write_text(note, stamp.version)
+        with _fetching.setdefault(path, threading.Lock()):
+            if not (use(path) and use(note) and Stamp(path.stat().st_size, note.read_text()) == stamp):
+                self._folder.download(name, path, int(stamp.version))
+                write_text(note, stamp.version)
         return path
 
 
@@ -80,21 +85,29 @@ class HubSnapshot:
 
         path = self._root / self._commit / name
         if name in self.files and not path.exists():
-            with suppress(UserWarning):
-                disable_progress_bars()
+            disable_progress_bars()  # One for each of a thousand files would bury the command's own.
             with self._explained(name), room_for(path):
                 hf_hub_download(self._repository, name, repo_type="dataset", revision=self._commit)
         return path
 
     def _listing(self, revision: str | None) -> tuple[str, dict[str, Stamp]] | None:
         """The newest commit and its files; None if that is the one already known."""
-        from huggingface_hub import HfApi
+        from huggingface_hub import HfApi, errors
         from huggingface_hub.hf_api import RepoFile
 
         hub = HfApi()
-        commit = hub.dataset_info(
-            self._repository, revision=revision, expand=["sha"], timeout=_HUB_TIMEOUT_SECONDS
-        ).sha
+        try:
+            commit = hub.dataset_info(
+                self._repository, revision=revision, expand=["sha"], timeout=_HUB_TIMEOUT_SECONDS
+            ).sha
+        except errors.GatedRepoError:
+            raise
+        except (errors.RepositoryNotFoundError, errors.HFValidationError):
+            raise NotOnHub(
+                "the hub has no such dataset, or it is private and needs `hf auth login`"
+            ) from None
+        except errors.RevisionNotFoundError:
+            raise NotOnHub("the hub's dataset has no such branch, tag or commit") from None
         if commit is None or commit == self._commit:
             return None
         tree = hub.list_repo_tree(self._repository, recursive=True, revision=commit, repo_type="dataset")
@@ -112,12 +125,6 @@ class HubSnapshot:
             raise StorageError(
                 f"{self._repository} is gated. Accept its terms on the hub, and log in with `hf auth login`."
             ) from None
-        except (errors.RepositoryNotFoundError, errors.HFValidationError):
-            raise NotOnHub(
-                "the hub has no such dataset, or it is private and needs `hf auth login`"
-            ) from None
-        except errors.RevisionNotFoundError:
-            raise NotOnHub("the hub's dataset has no such branch, tag or commit") from None
         except (OSError, errors.HTTPError) as error:
             raise StorageError(
                 f"Cannot fetch {name or 'the file list'} of {self._repository} from the hub ({error})."

@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import layouts
 import pytest
@@ -17,8 +16,7 @@ from fdjax.data.sources import open_source
 from fdjax.errors import UserError
 from fdjax.files import StorageError
 
-CONFIGS = Path(__file__).parents[2] / "configs"
-COMMUNITY = load_settings(CONFIGS / "community.yaml").data
+COMMUNITY = load_settings("community").data
 DOUBTS = [
     KEEP | {"verdict": "discard"},
     KEEP | {"verdict": "review"},
@@ -147,7 +145,7 @@ def test_demonstrations_train_and_rollouts_are_judged(tmp_path):
     root = toy.write(
         tmp_path / "mixed", [toy.episode(0, 6)] * 4, extra=[{"policy_type": kind} for kind in kinds]
     )
-    settings = load_settings(CONFIGS / "armnetbench.yaml").data
+    settings = load_settings("armnetbench").data
     assert chosen(gather([root], None, settings)) == {"mixed": [0, 2]}
     rollouts = without_demonstrations(Dataset(root, settings).episodes())
     assert [episode.meta.index for episode in rollouts] == [1, 3] and policies(rollouts) == ["act", ""]

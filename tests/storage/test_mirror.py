@@ -81,6 +81,7 @@ def test_a_checkpoint_resumes_on_a_new_machine(bucket, another_machine):
     mirror.push_whole(folder / "checkpoints/vae")
     another_machine("second")
     there = written(mirror.local_folder(RUN), "checkpoints/vae/50/state")
+    written(there, "checkpoints/detector/7/state")
     mirror.pull_whole(there / "checkpoints/vae")
     mirror.pull_whole(there / "checkpoints/detector")
     assert contents(there) == contents(folder)
@@ -88,9 +89,16 @@ def test_a_checkpoint_resumes_on_a_new_machine(bucket, another_machine):
     assert set(bucket.objects) == {"runs/pick/run.json"}
 
 
-def test_a_folder_of_other_files_is_refused_before_any_download(bucket):
-    bucket.put("runs/pick/thesis.pdf", b"mine")
-    with pytest.raises(UserError, match=r"not a run, such as thesis\.pdf"):
+def test_a_run_that_never_reached_the_bucket_does_not_block_the_next(bucket):
+    folder = written(mirror.local_folder(RUN), "run.json")
+    with mirror.sole_writer(folder):
+        assert not contents(folder)
+
+
+@pytest.mark.parametrize("name", ["thesis.pdf", "checkpoints/vae.tar"])
+def test_a_folder_of_other_files_is_refused_before_any_download(name, bucket):
+    bucket.put(f"runs/pick/{name}", b"mine")
+    with pytest.raises(UserError, match=f"not a run, such as {name}"):
         mirror.local_folder(RUN)
     assert not bucket.downloads
 

@@ -10,6 +10,7 @@ from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.sources import open_source
 from fdjax.errors import EpisodeError, UserError
+from fdjax.remote.bucket import in_parallel
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,12 @@ def test_only_the_camera_and_episode_in_use_are_downloaded_and_only_once(service
     ]
     with pytest.raises(EpisodeError, match=r"episode_000002\.mp4 is missing"):
         episode.dataset.episode(2).content("wrist")
+
+
+def test_threads_share_one_download(service, pick):
+    source = open_source(service.put_folder("alice/pick", pick))
+    assert all(path.is_file() for path in in_parallel(source.fetch, ["meta/info.json"] * 8))
+    assert len(service.downloads) == 1
 
 
 def test_a_remote_folder_lists_like_a_local_one(service, tmp_path):
