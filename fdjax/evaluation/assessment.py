@@ -1,21 +1,23 @@
 """Scored episodes and their labels to the content of metrics.json."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from fdjax.evaluation.alpha_sweep import alpha_swept_area
 from fdjax.evaluation.curves import Curve, Unscored
 from fdjax.evaluation.metrics import (
     DRAWS,
     AlarmMetrics,
     Case,
-    can_calibrate,
     draw_size,
     elapsed,
     equal_length_auroc,
+    family_threshold,
     fit_threshold,
     over_draws,
     peak_auroc,
+    success_families,
     timer,
     under_threshold,
 )
@@ -43,6 +45,8 @@ class Stored:
     """For every task that is evaluated."""
     curves: Sequence[Curve] = ()
     """Of the episodes that it was made from, if all are at hand: the timer then calibrates on them too."""
+    swept: Mapping[str, Sequence[Threshold]] = field(default_factory=dict)
+    """For every task, its threshold at each alpha of the alpha-swept area."""
 
 
 @dataclass(frozen=True)
@@ -65,11 +69,13 @@ def assess(
     """`alpha` and `band` are for the calibration draws, and default to the stored calibration's."""
     curves = {e.result.episode_index: e.result for e in entries if isinstance(e.result, Curve)}
     cases = [
-        Case(e.result, e.label) for e in entries if isinstance(e.result, Curve) and e.label and not e.excluded
+        Case(e.result, e.label, e.family)
+        for e in entries
+        if isinstance(e.result, Curve) and e.label and not e.excluded
     ]
     alpha = alpha or (stored.alpha if stored else _DEFAULT_ALPHA)
     band = band or (stored is not None and stored.band)
-    usable = [case.curve for case in cases if can_calibrate(case)]
+    usable = success_families(cases)
     size = draw_size(len(usable), alpha, band)
     drawn = over_draws(cases, alpha, size, band) if size else None
 
@@ -77,7 +83,9 @@ def assess(
     if stored:
         thresholds = stored.thresholds
     elif size:
-        thresholds = dict.fromkeys((entry.task for entry in entries), fit_threshold(usable, alpha, band))
+        thresholds = dict.fromkeys(
+            (entry.task for entry in entries), family_threshold(cases, usable, alpha, band)
+        )
 
     timed, timer_source, timer_alarms = timer(cases), None, None
     if stored and stored.curves:
@@ -104,6 +112,7 @@ def assess(
         },
         "source": "stored" if stored else "draws" if size else None,
         **_figures(headline, cases),
+        "alpha_swept_area": stored and alpha_swept_area(cases, lambda task: stored.swept.get(task, ())),
         "over_draws": draws | _figures(drawn, None) if drawn else None,
         "successes_for_draws": episodes_needed(alpha, band) + 1,
         "timer": {"source": timer_source, **_figures(timer_alarms, timed)},
@@ -124,12 +133,14 @@ def _cells(entries: Sequence[Entry], stored: Stored | None, alpha: float, band: 
         # thresholds may use its episodes, which are often all the successes that there are.
         trained_on = entry.excluded and entry.used_for == "training"
         if isinstance(entry.result, Curve) and entry.label and not trained_on:
-            groups.setdefault((entry.task, entry.policy), []).append((entry, Case(entry.result, entry.label)))
+            groups.setdefault((entry.task, entry.policy), []).append(
+                (entry, Case(entry.result, entry.label, entry.family))
+            )
     cells, needed = [], episodes_needed(alpha, band)
     for (task, policy), members in sorted(groups.items()) if len(groups) > 1 else ():
         cases = [case for _, case in members]
         fresh = [case for entry, case in members if not entry.excluded]
-        usable = sum(map(can_calibrate, cases))
+        usable = len(success_families(cases))
         size = draw_size(usable, alpha, band) or needed
         under_stored = stored and under_threshold(fresh, stored.thresholds.__getitem__)
         cells.append(

@@ -51,6 +51,8 @@ class AlarmMetrics(TypedDict):
 class Case:
     curve: Curve
     label: Label
+    family: str = ""
+    """Shared with its perturbed siblings."""
 
     @property
     def counted(self) -> Bool[np.ndarray, "step"]:
@@ -116,6 +118,23 @@ def can_calibrate(case: Case) -> bool:
     return case.label.success and bool(np.isfinite(case.curve.peak))
 
 
+def success_families(cases: Sequence[Case]) -> list[list[int]]:
+    """The places of the successes that can calibrate. Siblings are one sample, and are drawn together."""
+    families: dict[str | int, list[int]] = {}
+    for index, case in enumerate(cases):
+        if can_calibrate(case):
+            families.setdefault(case.family or index, []).append(index)
+    return list(families.values())
+
+
+def family_threshold(
+    cases: Sequence[Case], families: Sequence[list[int]], alpha: float, band: bool
+) -> Threshold:
+    curves = [cases[index].curve.scores for family in families for index in family]
+    names = [family[0] for family in families for _ in family]
+    return (Threshold.band if band else Threshold.constant)(curves, alpha, names)
+
+
 def under_threshold(cases: Sequence[Case], threshold_of: Callable[[str], Threshold]) -> AlarmMetrics:
     """`threshold_of` a task, made from other episodes than these."""
     results = np.array([_outcome(case, threshold_of(case.curve.task)) for case in cases]).reshape(1, -1, 3)
@@ -133,16 +152,16 @@ def draw_size(successes: int, alpha: float, band: bool) -> int | None:
 def over_draws(cases: Sequence[Case], alpha: float, size: int, band: bool = False) -> AlarmMetrics:
     """Averaged over random draws of `size` successes to calibrate on, each judged on the other episodes."""
     random = np.random.default_rng(0)
-    successes = [index for index, case in enumerate(cases) if can_calibrate(case)]
+    families = success_families(cases)
     results = np.empty((DRAWS, len(cases), 3))
     known: dict[Threshold, list[tuple[float, float, float]]] = {}
     for result in results:
-        drawn = random.choice(successes, size, replace=False)
-        threshold = fit_threshold([cases[index].curve for index in drawn], alpha, band)
+        drawn = [families[place] for place in random.choice(len(families), size, replace=False)]
+        threshold = family_threshold(cases, drawn, alpha, band)
         if threshold not in known:
             known[threshold] = [_outcome(case, threshold) for case in cases]
         result[:] = known[threshold]
-        result[drawn] = np.nan
+        result[np.concatenate(drawn)] = np.nan
     return _summary(cases, Outcomes(*results.transpose(2, 0, 1)))
 
 

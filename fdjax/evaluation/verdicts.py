@@ -37,11 +37,14 @@ class Entry:
     used_for: Use | None = None
     """What the run has already done with this recording. Scaling the score counts as training."""
     policy: str = ""
+    family: str = ""
+    learnt: bool = False
+    """Whether a probe or the progress estimator was trained on it, or on a sibling."""
 
     @property
     def excluded(self) -> bool:
-        """A failure never is: it may be a copy of a known episode with a fault put in."""
-        return self.used_for is not None and self.label is not None and self.label.success
+        """A failure only if it was learnt: otherwise it may be a known episode with a fault put in."""
+        return self.used_for is not None and self.label is not None and (self.label.success or self.learnt)
 
 
 @dataclass(frozen=True)

@@ -134,8 +134,8 @@ def notes(metrics: Metrics) -> list[str]:
     counts, draws, found = metrics["counts"], metrics["over_draws"], []
     if counts["excluded"]:
         found.append(
-            f"Not counted: {counted(counts['excluded'], 'success', 'successes')} that the run was trained, "
-            "scaled or calibrated on."
+            f"Not counted: {counted(counts['excluded'], 'episode')} that the run was trained, scaled or "
+            "calibrated on, or siblings of those."
         )
     if counts["not_finite"]:
         found.append(
@@ -149,6 +149,11 @@ def notes(metrics: Metrics) -> list[str]:
         ]
     if not (counts["failures"] and counts["successes"]):
         found.append("AUROC, F1 and balanced accuracy need both failures and successes.")
+    if (area := metrics["alpha_swept_area"]) is not None:
+        found.append(
+            f"Alpha-swept area: {area:.3f}, under the stored calibration at nine alphas from 0.1 to 0.9. It "
+            "is no ROC-AUC: where the calibration holds, a perfect score gets 0.8 and a blind one 0.4."
+        )
     if draws:
         found.append(
             f"Over draws: the mean of {draws['draws']} calibrations at alpha {draws['alpha']:g}, each making "

@@ -25,6 +25,7 @@ from fdjax.pipeline.run import open_run
 from fdjax.pipeline.score import check_outside
 from fdjax.pipeline.scorer import Scored, Scorer
 from fdjax.remote.bucket import local_output
+from fdjax.runtime.conformal import check_alpha
 
 
 @dataclass(frozen=True)
@@ -51,18 +52,16 @@ def evaluate(
 
     `alpha` and `band` shape the calibration draws. They default to the stored calibration's, or to 0.05.
     """
-    if alpha is not None and not 0 < alpha < 1:
-        raise UserError(f"--alpha is {alpha}, but must lie between 0 and 1. For 5% false alarms, write 0.05.")
+    if alpha is not None:
+        check_alpha(alpha, UserError)
     folder, opened = local_output(out), open_run(run, overrides)
     scorer = Scorer(opened)
     chosen = without_demonstrations(scorer.select(dataset, episodes))
     check_outside(folder, chosen[0].dataset.root)
     check_replaceable(folder)
     known, calibration = read_labels(chosen, labels) or {}, scorer.calibration(chosen)
-    uses: dict[str, Use] = {
-        item.fingerprint: "calibration" for item in (calibration.episodes if calibration else ())
-    }
-    uses.update(dict.fromkeys(opened.seen, "training"))
+    recordings = calibration.episodes if calibration else ()
+    calibrated_on = {name for item in recordings for name in (item.fingerprint, item.family) if name}
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=folder) as file:
         shelf = _Shelf(file, opened.settings.data.cameras)
@@ -74,8 +73,11 @@ def evaluate(
                 entries.append(Entry(result, task, label, policy=policy))
                 continue
             shelf.put(result)
-            fingerprint = episode.fingerprint(opened.views)
-            entries.append(Entry(result.curve, task, label, uses.get(fingerprint), policy))
+            fingerprint, family = episode.fingerprint(opened.views), episode.meta.family
+            use: Use | None = "calibration" if calibrated_on & {fingerprint, family} else None
+            use = "training" if scorer.has_seen(episode) else use
+            learnt = use == "training" and scorer.has_learnt_from(episode)
+            entries.append(Entry(result.curve, task, label, use, policy, family, learnt))
             if label and label.success:
                 successes.setdefault(fingerprint, result.curve)
         assessment = assess(
@@ -97,9 +99,9 @@ def _stored(calibration: Calibration, episodes: Sequence[Episode], successes: di
     thresholds = {episode.meta.task: calibration.threshold(episode.meta.task) for episode in episodes}
     curves = [successes[item.fingerprint] for item in calibration.episodes if item.fingerprint in successes]
     complete = len(curves) == len(calibration.episodes)
-    return Stored(
-        calibration.alpha, calibration.band, calibration.per_task, thresholds, curves if complete else ()
-    )
+    rule = calibration.alpha, calibration.band, calibration.per_task
+    swept = {task: calibration.swept(task) for task in thresholds}
+    return Stored(*rule, thresholds, curves if complete else (), swept)
 
 
 class _Shelf:

@@ -43,14 +43,13 @@ def dataset(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def stand_in(monkeypatch, dataset, tmp_path):
     prints = [episode.fingerprint([CAMERA]) for episode in Dataset(dataset, DATA).episodes("0:2")]
-    run = SimpleNamespace(
-        folder=tmp_path, seen={prints[0]}, views=(CAMERA,), settings=SimpleNamespace(data=DATA)
-    )
+    run = SimpleNamespace(folder=tmp_path, views=(CAMERA,), settings=SimpleNamespace(data=DATA))
     calibration = SimpleNamespace(
         alpha=0.5,
         band=False,
         per_task=False,
-        episodes=[SimpleNamespace(fingerprint=prints[1])],
+        episodes=[SimpleNamespace(fingerprint=prints[1], family="")],
+        swept=lambda _: (),
         threshold=lambda _: Threshold(2.5, 1),
     )
 
@@ -65,6 +64,8 @@ def stand_in(monkeypatch, dataset, tmp_path):
     scorer = SimpleNamespace(
         select=lambda root, ids: Dataset(root, DATA).episodes(ids),
         calibration=lambda _: calibration,
+        has_seen=lambda episode: episode.fingerprint([CAMERA]) == prints[0],
+        has_learnt_from=lambda _: False,
         score_all=lambda episodes: map(score, episodes),
     )
     monkeypatch.setattr(module, "open_run", lambda *_: run)
