@@ -144,7 +144,7 @@ def test_a_damaged_file_is_refused(bundle, name):
     ("old", "new", "message"),
     [
         ('"height": ', '"height": 1', "changed or damaged"),
-        ('"format": 1', '"format": 2', "bundle format 2"),
+        ('"format": 2', '"format": 3', "bundle format 3"),
         ("}", "", "is damaged"),
     ],
 )

@@ -7,7 +7,8 @@ import torch
 from safetensors.numpy import load_file
 
 import fdjax
-from fdjax.bench.untrained import JOINTS, untrained_run
+from fdjax.bench.made_up import JOINTS
+from fdjax.bench.untrained import untrained_run
 from fdjax.config.loading import load_settings
 from fdjax.flow.ode import to_noise
 from fdjax.models.dinov2 import TrunkShape
@@ -65,7 +66,7 @@ def test_a_narrow_copy_of_each_preset_exports_and_watches(tmp_path, preset):
             if trunk is None
             else np.full((30, 50, 3), tick, np.uint8)
         )
-        state = 1 + 0.1 * random.standard_normal(JOINTS)
+        state = 1 + 0.1 * random.standard_normal(len(JOINTS))
         verdict = monitor.observe(dict.fromkeys(monitor.manifest.cameras, frame), state, time=tick / 10)
         monitor.act(state)
     assert np.isfinite(verdict.score) and not verdict.alarm
