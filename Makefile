@@ -14,7 +14,7 @@ test-slow: .venv/dev.installed
 	$(BIN)/pytest -m slow
 
 test-robot: .venv/dev.installed .venv/lerobot/installed
-	FDJAX_TEST_LEROBOT=$(CURDIR)/.venv/lerobot $(BIN)/pytest -m lerobot tests/robot
+	FDJAX_TEST_LEROBOT=$(CURDIR)/.venv/lerobot $(BIN)/pytest -m lerobot
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

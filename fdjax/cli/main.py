@@ -35,6 +35,7 @@ Command = (
     | detect.Score
     | evaluate.Evaluate
     | export.Export
+    | export.Runtime
     | sweep.Sweep
     | probes.Separability
     | probes.Fuse

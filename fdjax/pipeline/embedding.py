@@ -64,7 +64,7 @@ class Embedding:
         )
         share_out(self.encoder.cache, {name(piece[0].footage[0]): piece for piece in waiting}, job, title)
         left_out = sorted(f"{item.dataset} {item.episode_index}" for item in self.selection.left_out)
-        hosts.barrier(f"the same usable episodes ({digest(left_out)})")
+        hosts.agree("the episodes that they can read", left_out)
 
     def clip(self, item: Demonstration, copy: int) -> Clip:
         """Memory-mapped, so that memory does not grow with the dataset."""

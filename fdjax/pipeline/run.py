@@ -186,6 +186,7 @@ def claimed(folder: Path, record: Record) -> Iterator[Run]:
     """The run, for this command alone: a new one, or the same one again to resume. The leading host's word
     counts, as the others may not see its disk.
     """
+    hosts.agree("their settings or episodes", [record.settings.model_dump(), record.inputs])
     with _sole_writer(folder) if hosts.leading() else nullcontext():
         stored = _begun(folder, record).model_dump_json().encode() if hosts.leading() else None
         yield Run(folder, Record.model_validate_json(hosts.broadcast(stored)), record.settings)

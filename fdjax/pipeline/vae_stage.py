@@ -43,7 +43,6 @@ class VaeStage:
         path = self._run.tensor_file("vae")
         if not hosts.gather(path.is_file())[0]:
             self._obtain()
-            mirror.push(path)
         hosts.broadcast_file(path)
         self._embedding.complete(self._sample)
         shutil.rmtree(self._sample.folder, ignore_errors=True)
@@ -60,6 +59,7 @@ class VaeStage:
                     partial.write_bytes(save(tensors_of(vae)))
         with atomic(self._run.tensor_file("vae")) as partial:
             shutil.copyfile(shared.fetch(key), partial)
+        mirror.push(self._run.tensor_file("vae"))
 
     def _key(self) -> str:
         settings = self._run.settings
