@@ -79,8 +79,9 @@ class Sweep:
         )
         if self.dry_run or self.slurm:
             _print_status(found)
+            runs = len({item.run for item in found.points})
             print(
-                "Every point is valid. Nothing was started."
+                f"Every point is valid. Runs in all: {runs}. None was started."
                 if self.dry_run
                 else "Add --status to this command to follow the sweep, and --collect to rank it."
             )

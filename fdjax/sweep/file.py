@@ -173,7 +173,7 @@ class SweepFile(Data):
     @model_validator(mode="after")
     def _varies_each_once(self) -> Self:
         varied = self.varied
-        if not varied:
+        if not varied and not self.cases:
             raise ValueError("it varies nothing. Give it a grid, random, cases or seeds")
         if twice := [name for name in varied if varied.count(name) > 1]:
             raise ValueError(f"{twice[0]} is varied in two of grid, random, cases and seeds. Keep one")

@@ -64,6 +64,8 @@ class Ticket(BaseModel, frozen=True):
     array: str | None = None
     """The Slurm array's name, which unlike its number is never given out again. None for a local job."""
     slurm_id: str | None = None
+    waiting: bool = False
+    """Whether the command that runs the local jobs has yet to see this one end."""
 
 
 class Outcome(BaseModel, frozen=True):
@@ -96,6 +98,10 @@ class SweepFolder:
     def cancellation(self, job: str) -> Path:
         """Empty. It exists from a cancel to the next submission."""
         return self.job(job).with_name("cancelled")
+
+    def log(self, job: str) -> Path:
+        """Of a local job. Slurm names its own."""
+        return self.job(job).with_name("log.txt")
 
     def worker_lock(self, job: str) -> Path:
         return self.job(job).with_name(".lock")

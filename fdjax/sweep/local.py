@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from fdjax.errors import UserError
 from fdjax.sweep.folder import Job, SweepFolder, Ticket, store
@@ -23,30 +24,33 @@ def device_count() -> int:
 
 
 def run(folder: SweepFolder, jobs: Sequence[Job]) -> None:
-    logs = {job.name: folder.job(job.name).with_name("log.txt") for job in jobs}
     for job in jobs:
-        store(
-            folder.ticket(job.name),
-            Ticket(points=job.point_names, log=logs[job.name].relative_to(folder.path)),
-        )
-    # Within an allocation, a job that is told to stop would requeue that allocation.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
+        _write_ticket(folder, job, waiting=True)
     for number, job in enumerate(jobs, start=1):
         if folder.cancellation(job.name).exists():
             continue
-        first = job.points[0]
-        _log.info(
-            "Job %d of %d: %s. Log: %s", number, len(jobs), label(first.case, first.values), logs[job.name]
+        first, log = job.points[0], folder.log(job.name)
+        _log.info("Job %d of %d: %s. Log: %s", number, len(jobs), label(first.case, first.values), log)
+        _work(folder.command(job.name), log)
+        _write_ticket(folder, job, waiting=False)
+
+
+def _write_ticket(folder: SweepFolder, job: Job, waiting: bool) -> None:
+    log = folder.log(job.name).relative_to(folder.path)
+    store(folder.ticket(job.name), Ticket(points=job.point_names, log=log, waiting=waiting))
+
+
+def _work(command: Sequence[str], log: Path) -> None:
+    # Within an allocation, a job that is told to stop would requeue that allocation.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
+    with log.open("a", encoding="utf-8") as file:
+        # In a session of its own, Ctrl-C reaches it only as the end of its input, at which it saves.
+        worker = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=file, stderr=file, env=environment, start_new_session=True
         )
-        with logs[job.name].open("a", encoding="utf-8") as log:
-            # In a session of its own, Ctrl-C reaches it only as the request to save and stop.
-            worker = subprocess.Popen(
-                folder.command(job.name), stdout=log, stderr=log, env=environment, start_new_session=True
-            )
-            try:
-                worker.wait()
-            finally:
-                worker.terminate()
-                worker.wait()
-            if worker.returncode < 0:
-                print(f"The process was killed by signal {-worker.returncode}.", file=log)
+        try:
+            worker.wait()
+        finally:
+            worker.communicate()
+        if worker.returncode < 0:
+            print(f"The process was ended by signal {-worker.returncode}.", file=file)

@@ -50,6 +50,8 @@ def submit(folder: SweepFolder, jobs: Sequence[Job], resources: Resources) -> No
         mem=resources.memory_gb and f"{round(resources.memory_gb * 1024)}M",
         array_parallelism=resources.at_once,
         signal_delay_s=_WARNING_SECONDS,
+        # Slurm ends a job's steps along with its script, so the script must outlast the save.
+        setup=["trap : TERM"],
         stderr_to_stdout=True,
         wckey=None,
         additional_parameters={"requeue": True}

@@ -12,7 +12,7 @@ from fdjax.sweep.folder import Outcome, Plan, Point, SweepFolder, Ticket, held, 
 State = Literal["not started", "queued", "running", "finished", "failed", "cancelled", "stopped"]
 """stopped: its process ended without an outcome, as after Ctrl-C, a kill or a lost node."""
 
-_LOG_TAIL_BYTES = 2000
+_TAIL_BYTES, _TAIL_LINES = 2000, 4
 
 
 @dataclass(frozen=True)
@@ -80,17 +80,17 @@ def active_jobs(
             active[job] = ("running", "") if started else ("queued", reason)
         elif ticket.array is None and held(folder.worker_lock(job)):
             active[job] = "running", ""
-        elif ticket.array is None and launching and not folder.cancellation(job).exists():
+        elif ticket.waiting and launching and not folder.cancellation(job).exists():
             active[job] = "queued", ""
     return active
 
 
-def last_line(log: Path) -> str:
+def _tail(log: Path) -> str:
     if not log.is_file():
         return ""
     with log.open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
-        return file.read().decode(errors="replace").strip().rpartition("\n")[2]
+        file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+        return "\n".join(file.read().decode(errors="replace").splitlines()[-_TAIL_LINES:])
 
 
 def _status(
@@ -107,4 +107,4 @@ def _status(
         return PointStatus(point, run, *activity, log, slurm_id)
     if folder.cancellation(point.job).exists():
         return PointStatus(point, run, "cancelled", "", log, slurm_id)
-    return PointStatus(point, run, "stopped", last_line(folder.path / ticket.log), log, slurm_id)
+    return PointStatus(point, run, "stopped", _tail(folder.path / ticket.log), log, slurm_id)

@@ -2,10 +2,10 @@
 
 import logging
 import os
+import select
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,20 +59,20 @@ def work(folder: SweepFolder, job: Job) -> bool:
     return not failed
 
 
-def _stop_when_unwanted(cancellation: Path, parent: int) -> None:
-    """What scancel does for a job on Slurm. A file, unlike a process id, cannot name a stranger."""
-    while not cancellation.exists() and os.getppid() == parent:
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+def _stop_when_unwanted(cancellation: Path) -> None:
+    """A local job's scancel. Its input closes when the command that started it ends, however that ends."""
+    while not cancellation.exists():
+        if select.select([sys.stdin], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
+            break
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _main(path: str, name: str) -> int:
-    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.basicConfig(format="%(asctime)s %(message)s", force=True)
     _log.setLevel(logging.INFO)
     folder = SweepFolder(Path(path))
     if "SLURM_JOB_ID" not in os.environ:
-        arguments = (folder.cancellation(name), os.getppid())
-        threading.Thread(target=_stop_when_unwanted, args=arguments, daemon=True).start()
+        threading.Thread(target=_stop_when_unwanted, args=[folder.cancellation(name)], daemon=True).start()
     with FileLock(folder.worker_lock(name)):
         job = Job.model_validate(read_json(folder.job(name)))
         os.chdir(job.directory)

@@ -5,6 +5,9 @@ import time
 import yaml
 
 BRIEF = {"vae_train.steps": 4, "train.steps": 4, "augment.relit_copies": 0}
+# A baseline, since it compiles sooner.
+ENDLESS = {"detector": "rnd", "train.steps": 10**7}
+DIVERGING = {"detector": "rnd", "train.learning_rate": 1e9}
 
 
 def write_sweep(path, **keys):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from sweeping import BRIEF, states, wait_for
+from sweeping import BRIEF, DIVERGING, ENDLESS, states, wait_for
 
 from fdjax import UserError, sweep
 from fdjax.pipeline.run import open_run
@@ -16,7 +16,6 @@ from fdjax.pipeline.run import open_run
 pytestmark = pytest.mark.slow
 
 SCRIPT = Path(__file__).parents[2] / "configs/clusters/slurm.sbatch"
-ENDLESS = {"train.steps": 10**7, "train.checkpoint_every": 20}
 
 
 def call(*command):
@@ -43,13 +42,19 @@ def out(tmp_path):
         sweep.cancel(folder)
 
 
+def resumed_where_saved(log):
+    return re.search(
+        r"Step (\d+) of the detector is saved.*Resuming the detector from step \1\b", log, re.DOTALL
+    )
+
+
 def ended(out):
     return wait_for(lambda: not (found := sweep.status(out)).having("queued", "running") and found)
 
 
 def test_an_array_runs_survives_a_failure_and_skips_what_is_finished(sweep_file, out, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    cases = {"`touch b`": {}, "diverges": {"train.learning_rate": 1e9}}
+    cases = {"`touch b`": {"detector": "nearest"}, "diverges": DIVERGING}
     file = sweep_file(cases=cases, slurm={"cpus": 1, "partition": "test"})
     numbers = [item.slurm_id for item in sweep.launch(file, out, slurm=True).points]
     assert [number.partition("_")[2] for number in numbers] == ["0", "1"]
@@ -78,18 +83,10 @@ def test_a_warned_point_is_requeued_and_a_cancelled_one_is_not(sweep_file, out):
     file = sweep_file(ENDLESS, seeds=[0, 1], slurm={"cpus": 2})
     first, second = sweep.launch(file, out, slurm=True).points
     call("scontrol", "hold", second.slurm_id)
-
-    def newest():
-        return max(
-            (int(path.name) for path in first.run.glob("checkpoints/detector/*") if path.name.isdigit()),
-            default=0,
-        )
-
-    wait_for(newest)
+    wait_for((first.run / "logs/detector").exists)
     call("scancel", "--signal=USR2", first.slurm_id)
     wait_for(lambda: states(sweep.status(out)) == ["queued", "queued"])
-    saved = newest()
-    wait_for(lambda: newest() > saved)
+    wait_for(lambda: resumed_where_saved(first.log.read_text()))
     assert sweep.cancel(out) == 2
     assert states(ended(out)) == ["cancelled", "cancelled"]
     assert first.log.read_text().count("Requeueing") == 1
@@ -97,7 +94,7 @@ def test_a_warned_point_is_requeued_and_a_cancelled_one_is_not(sweep_file, out):
 
 def test_a_job_of_two_tasks_is_requeued_and_resumes(demos, tiny, tmp_path):
     settings, run, log = tmp_path / "settings.yaml", tmp_path / "run", tmp_path / "log.txt"
-    settings.write_text(yaml.safe_dump(tiny | BRIEF | {"train.steps": 150, "train.checkpoint_every": 10}))
+    settings.write_text(yaml.safe_dump(tiny | BRIEF | {"detector": "rnd", "train.steps": 30}))
     resources = ["--nodes=1", "--ntasks-per-node=2", "--cpus-per-task=1", f"--output={log}"]
     command = ["train", demos, "--episodes", "0:4", "--out", run, "--config", settings]
     job = call("sbatch", "--parsable", *resources, SCRIPT, *command)
@@ -106,7 +103,7 @@ def test_a_job_of_two_tasks_is_requeued_and_resumes(demos, tiny, tmp_path):
         return not call("squeue", "--noheader", f"--jobs={job}")
 
     try:
-        wait_for(lambda: any(run.glob("checkpoints/detector/*")) or left())
+        wait_for(lambda: (run / "logs/detector").exists() or left())
         call("scancel", "--signal=USR2", job)
         wait_for(left)
     finally:
@@ -114,4 +111,4 @@ def test_a_job_of_two_tasks_is_requeued_and_resumes(demos, tiny, tmp_path):
     shown, text = call("scontrol", "show", "job", job), log.read_text()
     assert {"JobState=COMPLETED", "Restarts=1", "NumTasks=2"} <= set(shown.split()), text
     assert open_run(run).finished
-    assert re.search(r"Step \d+ of the detector is saved", text)
+    assert resumed_where_saved(text)
