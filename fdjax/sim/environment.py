@@ -54,6 +54,10 @@ class Simulation:
     def outcome(self) -> Outcome:
         return judge(self._states, self._scene.outcome())
 
+    def pictures(self, camera: Camera) -> list[Image]:
+        """Of each frame of the episode so far."""
+        return [self._scene.render(camera, state) for state in self._states]
+
     def expert_action(self) -> Joints:
         """The scripted expert's next target. It must have been asked at every frame so far."""
         state = self._scene.state

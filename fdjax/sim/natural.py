@@ -13,7 +13,7 @@ from fdjax.progress_bar import track
 from fdjax.sim.choices import Perturbation
 from fdjax.sim.environment import Simulation
 from fdjax.sim.protocol import Decision, Observation, Policy
-from fdjax.sim.recording import Recording, episode_seed, roll_out
+from fdjax.sim.recording import CAMERA_PREFIX, Recording, episode_seed, roll_out
 from fdjax.sim.suites import Order
 
 _EXPERT_SHARE = (0.1, 0.6)
@@ -52,13 +52,18 @@ def record(
 
         def draws(driver: Policy, seeds: np.random.SeedSequence) -> Iterator[Recording]:
             while True:
-                yield roll_out(simulation, driver, episode_seed(seeds), perturbation, order.cameras)
+                yield roll_out(simulation, driver, episode_seed(seeds), perturbation, cameras=())
+
+        def add(recording: Recording, handover_frame: int) -> None:
+            """Most draws are thrown away, so only those that are kept get their video."""
+            videos = {CAMERA_PREFIX + camera: simulation.pictures(camera) for camera in order.cameras}
+            replace(recording, videos=videos).add_to(writer, simulation.task, handover_frame)
 
         for recording in _kept(draws(policy, order.seeds(branch, 0)), alone, f"Rolling out {order.task}"):
-            recording.add_to(writer, simulation.task)
+            add(recording, 0)
         relay = _Handover(simulation, policy)
         for recording in _kept(draws(relay, order.seeds(branch, 1)), handed, f"Handing over {order.task}"):
-            recording.add_to(writer, simulation.task, relay.frame)
+            add(recording, relay.frame)
 
 
 def _kept(draws: Iterator[Recording], wanted: dict[bool, int], description: str) -> Iterator[Recording]:
