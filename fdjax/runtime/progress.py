@@ -24,7 +24,7 @@ FINISHED = 0.9
 """A success is done from this progress on."""
 
 _SHORTFALL_TICKS = 30
-_PACE_SHARE = 0.5
+_PACE_SHARE = 0.7
 _NORM_EPSILON = 1e-6
 
 
