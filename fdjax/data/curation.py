@@ -53,8 +53,10 @@ class Judgments:
             for name, wanted in (("verdict", "keep"), ("task_completion_visible", "yes")):
                 if _word(fields.get(name)) != wanted:
                     return f"its judgment's {name} is {_word(fields.get(name)) or 'blank'}"
-            score = fields.get("overall_score")
-            if min_score and not (isinstance(score, int | float) and score >= min_score):
+            score = _word(fields.get("overall_score"))
+            if min_score and not score.replace(".", "", 1).isdecimal():
+                return "its judgment has no overall_score"
+            if min_score and float(score) < min_score:
                 return "its judgment's overall_score is below data.min_judged_score"
         return None
 

@@ -66,6 +66,7 @@ class HubSnapshot:
 
         self._repository = repository
         path = enter_cache() / DOWNLOADS / digest(constants.ENDPOINT, repository, revision) / "listing.json"
+        self._commit: str
         self._commit, listed = read_json(path) if use(path) else ("", {})
         try:
             with self._explained():

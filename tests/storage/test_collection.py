@@ -125,6 +125,14 @@ def test_judgments_are_read_in_any_plain_arrangement(stored, tmp_path):
     assert [index for index in range(10) if not judgments.objection(index)] == [3]
 
 
+def test_a_score_may_be_text_and_a_missing_one_does_not_pass(tmp_path):
+    stored = {
+        index: KEEP | {"overall_score": score} for index, score in enumerate([7, "7.5", 6.9, None, "n/a"])
+    }
+    judgments = read_judgments(with_file(tmp_path, "judgments.json", stored))
+    assert [index for index in stored if not judgments.objection(index, 7)] == [0, 1]
+
+
 @pytest.mark.parametrize("stored", [[KEEP, KEEP], {}, None, {"3": {"score": 9}}])
 def test_judgments_that_name_no_episode_or_no_verdict_are_refused(stored, tmp_path):
     with pytest.raises(UserError, match=r"judgments\.json"):
