@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 _LEDGER = "ledger.json"
 """Beside a mirror: each file's generation there, and its time and size here, when they last agreed."""
 
-_RECORD, _WRITER_LOCK = "run.json", ".lock"
+_RECORD, _DETECTOR, _WRITER_LOCK = "run.json", "detector.safetensors", ".lock"
 _NOT_PUSHED = ("checkpoints/", "sample/")
 _NOT_PULLED = (*_NOT_PUSHED, "logs/")
 
@@ -77,14 +77,15 @@ def location_of(path: Path) -> str:
 def push(path: Path) -> None:
     """Upload a mirror's file, or what changed in a folder of it, in the order in which it was written.
 
-    The record goes first, as it makes the folder a run. Nothing is deleted.
+    The record goes first, as it makes the folder a run, and the detector last, as it marks the run finished.
+    Nothing is deleted.
     """
     if (mirror := _mirror_of(path)) is None:
         return
     with mirror.ledger() as ledger:
         files = {mirror.name(file): file for file in (path, *path.rglob("*")) if file.is_file()}
         marks = {name: _mark(file) for name, file in files.items() if _travels(name, _NOT_PUSHED)}
-        for name in sorted(marks, key=lambda name: (name != _RECORD, marks[name])):
+        for name in sorted(marks, key=lambda name: (name != _RECORD, name == _DETECTOR, marks[name])):
             if ledger.get(name, [])[1:] != marks[name]:
                 ledger[name] = [mirror.bucket.upload(name, files[name]).generation, *marks[name]]
 

@@ -9,7 +9,7 @@ from fdjax.files import StorageError, write_text
 from fdjax.remote import bucket as buckets
 from fdjax.remote import mirror
 
-RUN = "gs://lab/runs/pick"
+RUN, DETECTOR = "gs://lab/runs/pick", "detector.safetensors"
 
 
 def written(folder, *names):
@@ -38,14 +38,14 @@ def test_a_local_run_is_its_own_mirror(tmp_path):
 
 
 def test_a_run_travels_in_a_safe_order_and_only_what_changed(bucket, another_machine):
-    folder = written(mirror.local_folder(RUN), "vae", "sample/a", ".lock", "logs/a", "detector", "run.json")
+    folder = written(mirror.local_folder(RUN), DETECTOR, "vae", "sample/a", ".lock", "logs/a", "run.json")
     mirror.push(folder)
     mirror.push(folder)
-    assert bucket.uploads == [f"runs/pick/{name}" for name in ("run.json", "vae", "logs/a", "detector")]
+    assert bucket.uploads == [f"runs/pick/{name}" for name in ("run.json", "vae", "logs/a", DETECTOR)]
     another_machine("second")
     there = mirror.local_folder(Path(RUN))
     assert there != folder and there.name == "pick"
-    assert contents(there) == {name: name for name in ("run.json", "vae", "detector")}
+    assert contents(there) == {name: name for name in ("run.json", "vae", DETECTOR)}
     assert (mirror.location_of(there), mirror.location_of(there / "vae")) == (RUN, f"{RUN}/vae")
     mirror.push(written(there, "calibrations/a.json") / "calibrations/a.json")
     another_machine("home")
