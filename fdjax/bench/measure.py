@@ -32,7 +32,7 @@ from fdjax.training.flops import matrix_rate
 
 _log = logging.getLogger(__name__)
 
-MAX_BATCH = 4096
+_MAX_BATCH = 2048
 _VIDEO_SECONDS = 4
 # Three of them fill the memory of views, as training does.
 _DEMONSTRATION_TICKS = 1400
@@ -46,6 +46,9 @@ class Case:
     devices: int
     batch: int
     """On each device."""
+
+    def __str__(self) -> str:
+        return f"{self.stage}-{Path(self.config).stem}-{self.precision}-{self.devices}x{self.batch}"
 
 
 @dataclass(frozen=True)
@@ -95,16 +98,18 @@ def bench(
 
     `trace` is a folder for the profiler's trace of one more call of each.
     """
-    _check(stages, batches, devices, seconds)
-    chosen = {name: bench_settings(name, overrides) for name in configs or [default_preset()]}
-    for settings in chosen.values():
-        _check_settings(settings, stages, batches)
+    _check(stages, devices, seconds)
+    plans = []
+    for name in dict.fromkeys(configs or [default_preset()]):
+        settings = bench_settings(name, overrides)
+        cases = list(_cases(name, settings, stages, batches, precisions, devices or [local_mesh().size]))
+        _check_cases(settings, cases)
+        plans.append((settings, list(dict.fromkeys(cases))))
     rows: list[Row] = []
     with tempfile.TemporaryDirectory(prefix="fdjax-bench-") as scratch:
-        for index, (name, settings) in enumerate(chosen.items()):
-            run = bench_run(Path(scratch, str(index)), settings)
-            cases = _cases(name, settings, stages, batches, precisions, devices or [local_mesh().size])
-            rows += _measure(run, list(dict.fromkeys(cases)), Path(scratch, "video"), seconds, trace)
+        for settings, cases in plans:
+            run = bench_run(Path(scratch, "run"), settings)
+            rows += _measure(run, cases, Path(scratch, "video"), seconds, trace)
     rates: dict[str, float] = {row.precision: matrix_rate(row.precision) for row in rows}
     return Report(device_name(), cores(), package_versions(), rates, tuple(rows))
 
@@ -126,11 +131,9 @@ def device_name() -> str:
     return platform.machine() + " CPU" if jax.default_backend() == "cpu" else jax.devices()[0].device_kind
 
 
-def _check(stages: Sequence[Stage], batches: Sequence[int], devices: Sequence[int], seconds: float) -> None:
+def _check(stages: Sequence[Stage], devices: Sequence[int], seconds: float) -> None:
     if not stages or not set(stages) <= set(STAGES):
         raise UserError(f"Give --stages some of {', '.join(STAGES)}.")
-    if not all(0 < batch <= MAX_BATCH for batch in batches):
-        raise UserError(f"A batch holds 1 to {MAX_BATCH} items on each device. Change --batches.")
     if not 0 <= seconds < math.inf:
         raise UserError(f"--seconds is {seconds:g}. Give it 0 or more.")
     if not all(0 < count <= local_mesh().size for count in devices):
@@ -140,14 +143,16 @@ def _check(stages: Sequence[Stage], batches: Sequence[int], devices: Sequence[in
         )
 
 
-def _check_settings(settings: Settings, stages: Sequence[Stage], batches: Sequence[int]) -> None:
+def _check_cases(settings: Settings, cases: Sequence[Case]) -> None:
     offline_trunk(settings.trunk)
     if settings.data.features or settings.detector not in ("world_model", "logpzo", "rnd"):
         raise UserError(
             "bench times a world_model, logpzo or rnd detector on cameras. Leave out data.features, and "
             "choose one of those."
         )
-    if "train" in stages and any(batch % settings.train.accumulate for batch in batches):
+    if not all(0 < case.batch <= _MAX_BATCH for case in cases):
+        raise UserError(f"bench takes 1 to {_MAX_BATCH} items on each device. Give such --batches.")
+    if any(case.batch % settings.train.accumulate for case in cases if case.stage == "train"):
         raise UserError(
             f"Give --batches multiples of train.accumulate, which is {settings.train.accumulate}."
         )
@@ -165,11 +170,11 @@ def _cases(
     pieces = settings.train.accumulate
     if "decode" in stages:
         yield Case("decode", name, (precisions or [own])[0], 1, 1)
-    for precision, count, batch in product(precisions or [own], devices, batches or [0]):
+    for precision, count, batch in product(precisions or [own], devices, batches or [None]):
         share = max(settings.train.batch // count // pieces, 1) * pieces
         for stage in (stage for stage in STAGES[1:] if stage in stages):
             usual = share if stage == "train" else settings.compute.batch
-            yield Case(stage, name, precision, count, batch or usual)
+            yield Case(stage, name, precision, count, usual if batch is None else batch)
 
 
 def _measure(
@@ -177,14 +182,7 @@ def _measure(
 ) -> Iterator[Row]:
     rig = None
     for case in cases:
-        _log.info(
-            "Timing %s of %s in %s, %d x %d.",
-            case.stage,
-            case.config,
-            case.precision,
-            case.devices,
-            case.batch,
-        )
+        _log.info("Timing %s.", case)
         settings = override(run.settings, {"compute.precision": case.precision, "compute.batch": case.batch})
         whole = local_mesh()
         mesh = Mesh(whole.devices[: case.devices], whole.axis_names, axis_types=whole.axis_types)
@@ -216,8 +214,7 @@ def _figures(case: Case, work: Workload, seconds: float, trace: Path | None) -> 
         return None
     timing = race({case.stage: work.call}, seconds)[case.stage]
     if trace:
-        name = "-".join(map(str, vars(replace(case, config=Path(case.config).stem)).values()))
-        with jax.profiler.trace(trace / name, create_perfetto_trace=True):
+        with jax.profiler.trace(trace / str(case), create_perfetto_trace=True):
             elapsed(work.call)
     rate, peak = work.flops / timing.median, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # A CPU's devices share the cores that one of them had to itself.

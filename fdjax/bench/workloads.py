@@ -84,6 +84,12 @@ class Rig:
         build = partial(build_detector, self.run.record.window, self.run.settings)
         return restored(build, read_tensors(self.run.tensor_file("detector")))
 
+    def train_kernels(self) -> Kernels:
+        settings = self.run.settings
+        train = settings.train.model_copy(update={"batch": self.size})
+        loss = partial(noisy_loss, settings.augment.noise)
+        return Kernels(self.detector(), loss, train, settings.cluster, settings.seed, self.mesh)
+
     def decode(self, episode: Episode) -> Workload:
         """From the file to resized frames at the model's rate, on the threads that would feed the devices."""
         rows, threads = tick_rows(episode, self.run.settings.model), host_threads()
@@ -105,8 +111,8 @@ class Rig:
     @cached_property
     def vae(self) -> Workload:
         shape = self.run.record.feature_shape
-        features = self._random.standard_normal((self.size, *shape), np.float32) * shape[-1] ** -0.5
-        return self._inference(self.encoder.vae, features.astype(np.float16))
+        features = self._random.standard_normal((1, *shape), np.float32) * shape[-1] ** -0.5
+        return self._inference(self.encoder.vae, features.astype(np.float16).repeat(self.size, axis=0))
 
     @cached_property
     def scorer(self) -> Workload:
@@ -122,10 +128,7 @@ class Rig:
     @property
     def train(self) -> Workload:
         """The detector's steps of one dispatch, with the optimiser, on batches that are on the devices."""
-        settings = self.run.settings
-        train = settings.train.model_copy(update={"batch": self.size})
-        loss = partial(noisy_loss, settings.augment.noise)
-        kernels = Kernels(self.detector(), loss, train, settings.cluster, settings.seed, self.mesh)
+        settings, kernels = self.run.settings, self.train_kernels()
         steps = settings.cluster.steps_per_dispatch or default_steps_per_dispatch()
         load = next(loads([Lesson.paired(self.windows)] * steps, [steps], steps, self.mesh))
         state = kernels.sharding.spread(kernels.start, self.mesh)

@@ -39,7 +39,7 @@ def test_rivals_take_turns_and_the_first_call_does_not_count(monkeypatch):
     ("arguments", "message"),
     [
         ("--batches 0", "--batches"),
-        ("--batches 100000", "4096"),
+        ("--batches 100000", "2048"),
         ("--devices 99", "JAX_NUM_CPU_DEVICES"),
         ("--seconds nan", "--seconds"),
         ("--config huge", "neither a file nor a preset"),

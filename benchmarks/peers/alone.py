@@ -1,0 +1,99 @@
+"""The targets that need no peer: an accelerator's rates, the wait for data, and growth with the dataset."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from tensorboardX.proto.event_pb2 import Event
+
+from fdjax.bench.made_up import random_dataset
+from fdjax.bench.timing import race
+from fdjax.training.flops import matrix_rate
+from peers.lines import Line, Setup, rate
+
+BATCH = 256
+EPISODES, TICKS = 40, 50
+TRAINING = ["--config", "small", "--data.features", "patches", "--steps", "150", "--vae_train.steps", "50"]
+
+
+def pixels(setup: Setup) -> Iterator[Line]:
+    work = setup.rig("base", BATCH).pixels
+    frames = rate(work.items, race({"pixels": work.call}, 5)["pixels"])
+    yield Line("fdjax alone", f"`base` from decoded pixels to score, batch {BATCH}", f"{frames} frames/s", "")
+
+
+def utilisation(setup: Setup) -> Iterator[Line]:
+    rig = setup.rig("base", BATCH)
+    work = rig.train
+    timing = race({"train": work.call}, 5)["train"]
+    best = matrix_rate(rig.run.settings.compute.precision) * rig.mesh.size
+    detail = f"{rate(work.items, timing)} windows/s; matrix rate {best / 1e12:.0f} TFLOP/s"
+    share = f"{work.flops / timing.median / best:.0%} of the matrix rate"
+    yield Line("fdjax alone", f"`base` training, batch {BATCH}", share, detail)
+
+
+def growth(setup: Setup) -> Iterator[Line]:
+    """Whole commands from an empty cache. Stored features stand in for the trunk, whose work is per frame."""
+    costs = {}
+    for count in (EPISODES, 10 * EPISODES):
+        dataset, run = featured(setup.work / f"episodes-{count}", count), setup.work / f"run-{count}"
+        shutil.rmtree(run, ignore_errors=True)
+        costs["train", count] = cost("train", dataset, "--out", run, *TRAINING)
+        costs["score", count] = cost("score", run, dataset, "--out", run / "scores.parquet")
+    for command in ("train", "score"):
+        (seconds, memory), (more_seconds, more_memory) = (costs[command, n * EPISODES] for n in (1, 10))
+        yield Line(
+            "fdjax alone",
+            f"`fdjax {command}` on {10 * EPISODES} episodes, against {EPISODES}",
+            f"{more_seconds / seconds:.1f}x the time, {more_memory / memory:.2f}x the memory",
+            f"{more_seconds:.0f} s and {more_memory:.2f} GB, against {seconds:.0f} s and {memory:.2f} GB",
+        )
+    shares = list(logged(run / "logs/detector", "data_wait_share"))
+    yield Line(
+        "fdjax alone",
+        "Time that `small`'s train step waits for Grain",
+        f"{np.mean(shares):.2%}",
+        f"at worst {max(shares):.2%} over 25 steps",
+    )
+
+
+def logged(folder: Path, name: str) -> Iterator[float]:
+    """A TensorBoard record is its length in 8 bytes, a checksum of 4, the event, and another checksum."""
+    data = next(folder.glob("events.*")).read_bytes()
+    while data:
+        end = 12 + int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12:end]), data[end + 4 :]
+        yield from (value.simple_value for value in event.summary.value if value.tag == name)
+
+
+def featured(path: Path, episodes: int) -> Path:
+    if not path.is_dir():
+        random, folder = (
+            np.random.default_rng(0),
+            random_dataset(path, [], episodes, TICKS, 10) / "features/patches",
+        )
+        folder.mkdir(parents=True)
+        for index in range(episodes):
+            np.save(
+                folder / f"episode_{index:06d}.npy", random.standard_normal((TICKS, 8, 8, 32), np.float32)
+            )
+    return path
+
+
+def cost(*arguments: object) -> tuple[float, float]:
+    """Seconds, and the peak of memory in GB."""
+    with TemporaryDirectory() as cache:
+        command, start = [sys.executable, "-m", "fdjax", *map(str, arguments)], time.perf_counter()
+        process = subprocess.Popen(
+            command, env=os.environ | {"FDJAX_CACHE": cache}, stdout=subprocess.DEVNULL
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise SystemExit(f"fdjax {arguments[0]} failed.")
+        return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)

@@ -1,0 +1,98 @@
+"""fdjax's programs against barer JAX: a solver in `lax.scan`, and `jax.pmap`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fdjax.bench.timing import race
+from fdjax.bench.workloads import Rig
+from fdjax.data.clips import Window
+from fdjax.detectors.inverse_transport import InverseTransport
+from fdjax.detectors.protocol import Lesson
+from fdjax.flow.matching import Velocity
+from fdjax.training.devices import AXIS, SPLIT, WHOLE, compiler_options, place
+from fdjax.training.inference import Inference
+from peers.lines import Line, Setup, versus
+
+SECONDS = 4
+
+
+def scanned_noise(velocity: Velocity, data: jax.Array, steps: int) -> jax.Array:
+    """Kutta's 3/8 rule from time 1 to 0."""
+    size = -1 / steps
+
+    def step(point: jax.Array, time: jax.Array) -> tuple[jax.Array, None]:
+        first = velocity(point, time)
+        second = velocity(point + size * first / 3, time + size / 3)
+        third = velocity(point + size * (second - first / 3), time + 2 * size / 3)
+        fourth = velocity(point + size * (first - second + third), time + size)
+        return point + size * (first + 3 * (second + third) + fourth) / 8, None
+
+    return jax.lax.scan(step, data, 1 + size * jnp.arange(steps))[0]
+
+
+def scanned_surprise(detector: InverseTransport, windows: Window) -> jax.Array:
+    def surprise(window: Window) -> jax.Array:
+        context = detector.model.context(window.history, window.actions)
+        missed = (window.target - context.mean) / context.spread
+        return jnp.square(scanned_noise(partial(detector.model.velocity, context), missed, 1)).sum(axis=-1)
+
+    return jax.vmap(surprise)(windows)
+
+
+def solver(setup: Setup) -> Iterator[Line]:
+    batch = 8 if jax.default_backend() == "cpu" else 128
+    for config in ("small", "base"):
+        rig = setup.rig(config, batch)
+        bare = Inference(rig.detector(), scanned_surprise, batch)
+        works = {
+            "diffrax": rig.scorer.call,
+            "scan": partial(bare.launch, place(rig.windows, SPLIT, rig.mesh)),
+        }
+        if not np.allclose(works["diffrax"]().surprise.sum(), works["scan"]().sum(), rtol=0.01):
+            raise SystemExit("The two solvers disagree.")
+        title = f"`{config}` scorer: diffrax against a bare `lax.scan`, batch {batch}"
+        yield versus("Like for like", title, race(works, SECONDS), rig.size)
+
+
+def pmap(setup: Setup) -> Iterator[Line]:
+    rig = setup.rig("small", 8)
+    for name, work, inference, batch in (
+        ("trunk", rig.trunk, rig.encoder.trunk, rig.frames),
+        ("scorer", rig.scorer, rig.kernel, rig.windows),
+    ):
+        arguments = inference.weights, shares(batch, rig)
+        works = {"fdjax": work.call, "pmap": partial(pmapped(inference.kernel, *arguments), *arguments)}
+        title = f"`small` {name} against the same kernel under `jax.pmap`, {rig.mesh.size} x 8"
+        yield versus("Like for like", title, race(works, SECONDS), rig.size)
+    yield pmapped_training(setup.rig("small", 24))
+
+
+def pmapped_training(rig: Rig) -> Line:
+    work, kernels = rig.train, rig.train_kernels()
+    state, lessons = place(kernels.start, WHOLE, rig.mesh), shares(Lesson.paired(rig.windows), rig)
+    step = pmapped(kernels.trainer.step, state, lessons, training=True)
+
+    def steps() -> object:
+        nonlocal state
+        for _ in range(work.items // rig.size):
+            state = step(state, lessons)
+        return state
+
+    title = f"`small` train step against the same kernel under `jax.pmap`, {rig.mesh.size} x 24"
+    return versus("Like for like", title, race({"fdjax": work.call, "pmap": steps}, SECONDS), work.items)
+
+
+def shares(batch: Any, rig: Rig) -> Any:
+    return place(jax.tree.map(lambda x: x.reshape(rig.mesh.size, -1, *x.shape[1:]), batch), SPLIT, rig.mesh)
+
+
+def pmapped(kernel: Callable[[Any, Any], Any], whole: Any, split: Any, training: bool = False) -> Any:
+    """With fdjax's compiler options."""
+    updating = {"out_axes": None, "donate_argnums": 0} if training else {}
+    lowered = jax.pmap(kernel, AXIS, in_axes=(None, 0), **updating).lower(whole, split)
+    return lowered.compile(compiler_options(jax.default_backend(), training) or None)
