@@ -55,7 +55,7 @@ class Findings:
 
     def add(self, severity: Literal["error", "warning"], message: str, view: str | None = None) -> None:
         meta, dataset = self.episode.meta, self.episode.dataset
-        file = meta.videos[view].file if view in meta.videos else meta.data_file
+        file = meta.videos[view].file if view and view in meta.videos else meta.data_file
         self.problems.append(Problem(severity, message, dataset.name, meta.index, view, file or None))
 
     @contextmanager

@@ -152,7 +152,7 @@ class _Inspector:
         self.pictured += [
             (episode, [view for view in views if view in dataset.cameras]) for episode in chosen
         ]
-        return summarise(found, views, problems, labels and str(labels))
+        return summarise(found, views, problems, str(labels) if labels else None)
 
     def _note_duplicate(self, item: Findings) -> None:
         pictured = item.contents and not (item.surveys and all(seen.blank for seen in item.surveys.values()))
