@@ -39,7 +39,7 @@ class Grippers(NamedTuple):
         if not actions:
             raise UserError(
                 f"None of the actions ({', '.join(body.action_names) or 'unnamed'}) looks like a gripper. "
-                "Give --gripper its place among them, from 0, or take the stages from a --proposal."
+                "Run `fdjax progress stages` with --gripper and its place among them, or with a --proposal."
             )
         anchors = [anchor for action in actions if (anchor := body.anchors[action]) is not None]
         return cls(actions, anchors or _named(body.state_names))
@@ -69,8 +69,8 @@ def gripper_stages(grips: Mapping[Walk, Grip]) -> dict[Walk, Int[np.ndarray, "_t
     usual = Counter(orders.values()).most_common(1)[0][0]
     if len(usual) == 1:
         raise UserError(
-            f"In most successes of task {successes[0].task!r}, no gripper opens or closes. Take the stages "
-            "from subtask annotations or from a --proposal."
+            f"In most successes of task {successes[0].task!r}, no gripper opens or closes. Annotate its "
+            "subtasks, or run `fdjax progress stages` with a --proposal."
         )
     known = {walk: changes[walk].cumsum() - 1 for walk in successes if orders[walk] == usual}
     apertures, stages = np.vstack([grips[walk].apertures for walk in known]), np.hstack(list(known.values()))

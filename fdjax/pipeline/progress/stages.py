@@ -89,9 +89,8 @@ def staged(
     gripper: Sequence[int] = (),
 ) -> dict[Take, Staged]:
     """For takes of one dataset."""
-    if (proposal is not None) + (source in ("columns", "subtasks")) + (
-        source == "gripper" or bool(gripper)
-    ) > 1:
+    named = {source, "gripper" if gripper else "auto", "auto" if proposal is None else "proposal"}
+    if len(named - {"auto"}) > 1:
         raise UserError("--source, --proposal and --gripper name different sources of stages. Choose one.")
     if source == "auto" and proposal is None:
         source = "gripper" if gripper else _best_source(takes)

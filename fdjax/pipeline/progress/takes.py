@@ -32,8 +32,8 @@ def takes_of(episodes: Sequence[Episode], labels: str | Path | None, all_success
         failed = [e.meta.index for e in episodes if (label := own_label(e)) and not label.success]
         if failed:
             raise UserError(
-                f"{dataset} labels {len(failed)} of these episodes as failures, such as {failed[:10]}. Leave "
-                "out --all-successful, or them."
+                f"{dataset} is given as all successful, but labels {len(failed)} of these episodes as "
+                f"failures, such as {failed[:10]}. Use its own labels, or leave those out."
             )
         return [Take(episode, True) for episode in episodes]
     known = read_labels(episodes, labels)

@@ -88,31 +88,17 @@ def train_progress(
     )
     trained, development = _split(known, settings)
     _log.info("Training on %d episodes, with %d for development.", len(trained), len(development))
+    # Named by all that they depend on, so that only the same command resumes from them.
+    inputs = [(key, item.take.episode.meta.task, item.progress.tolist()) for key, item in known.items()]
+    checkpoints = opened.folder / "checkpoints" / digest(inputs, seed, settings.progress.model_dump())
+    seen = (*known, *sorted({item.take.episode.meta.family for item in known.values()} - {""}))
+    logs, rate = opened.folder / "logs/progress", settings.data.rate
     with claimed(opened.folder, opened.record):
-        # Named by all that they depend on, so that only the same command resumes from them.
-        inputs = [(key, item.take.episode.meta.task, item.progress.tolist()) for key, item in known.items()]
-        checkpoints = opened.folder / "checkpoints" / digest(inputs, seed, settings.progress.model_dump())
-        fitted = fit_estimator(
-            scorer,
-            settings.progress,
-            seed,
-            trained,
-            development,
-            checkpoints,
-            opened.folder / "logs/progress",
-        )
-        seen = (*known, *sorted({item.take.episode.meta.family for item in known.values()} - {""}))
-        card = Card(
-            "progress",
-            fitted.settings,
-            settings.data.rate,
-            fitted.scale,
-            seen,
-            latents_digest(opened),
-        )
+        fitted = fit_estimator(scorer, settings.progress, seed, trained, development, checkpoints, logs)
+        card = Card("progress", fitted.settings, rate, fitted.scale, seen, latents_digest(opened))
         write_member(path, card, fitted.tensors)
         mirror.push(opened.folder)
-        mirror.remove(opened.folder / "checkpoints")
+        mirror.remove(checkpoints.parent)
     return TrainedEstimator(path, len(trained), len(development), *fitted.accuracy(scorer, development))
 
 
