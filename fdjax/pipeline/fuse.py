@@ -19,6 +19,7 @@ from fdjax.remote import mirror
 from fdjax.runtime.channels import Scale
 from fdjax.runtime.fusion import UNSCALED, WORLD_MODEL
 from fdjax.runtime.members import copy_members
+from fdjax.runtime.probe import LEAST_UNIT
 
 _LEAST_SUCCESSES = 5
 _NOT_COPIED = shutil.ignore_patterns(".*", "calibrations", "checkpoints", "logs")
@@ -58,12 +59,8 @@ def fuse(
     else:
         votes, seen = _fitted(scorer, dataset, labels, all_successful, episodes)
     files = {name: file_digest(path) for name, path in voters.items()}
-    _write(
-        opened,
-        voters,
-        Fusion(votes=votes, files=files, readout=opened.settings.score.readout, seen=seen),
-        folder,
-    )
+    fusion = Fusion(votes=votes, files=files, readout=opened.settings.score.readout, seen=seen)
+    _write(opened, voters, fusion, folder)
     return open_run(out, overrides)
 
 
@@ -103,11 +100,10 @@ def _fitted(
                 "--episodes."
             )
         heard.append(result.opinions)
-    lead = scorer.run.windowing.lead
-    votes = {
-        name: Scale.fit([item[name].values[0 if name == WORLD_MODEL else lead :] for item in heard])
-        for name in scorer.panel.votes
-    }
+    votes = {WORLD_MODEL: Scale.fit([item[WORLD_MODEL].values for item in heard])}
+    for name, card in scorer.panel.cards.items():
+        curves = [item[name].values[scorer.run.windowing.lead :] for item in heard]
+        votes[name] = Scale.fit(curves, LEAST_UNIT) if card.kind == "probe" else Scale.fit(curves)
     return votes, (*found, *sorted({episode.meta.family for episode in found.values()} - {""}))
 
 

@@ -28,7 +28,7 @@ from fdjax.pipeline.run import LeftOut, Record, Recording, Run, claimed, open_ru
 from fdjax.remote import mirror
 from fdjax.runtime.channels import Scale
 from fdjax.runtime.members import Card
-from fdjax.runtime.probe import Limits, Probe, standardised
+from fdjax.runtime.probe import LEAST_UNIT, Limits, Probe, standardised
 from fdjax.training import hosts
 from fdjax.training.devices import data_mesh
 from fdjax.training.loop import BatchRange, Stage, check_batch, fit
@@ -78,7 +78,9 @@ def train_probe(
             return run
         about, tensors = fit_probe(trained, held_out, run.settings, folder, pool.rollouts)
         probe = Probe(about, tensors)
-        scale = Scale.fit([probe.curve(rollout.vectors) for rollout in held_out if rollout.success])
+        scale = Scale.fit(
+            [probe.curve(rollout.vectors) for rollout in held_out if rollout.success], LEAST_UNIT
+        )
         seen = {
             name
             for rollout in pool.rollouts

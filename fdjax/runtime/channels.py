@@ -40,6 +40,6 @@ class Scale(NamedTuple):
     unit: float
 
     @classmethod
-    def fit(cls, curves: Sequence[Float[np.ndarray, "_step"]]) -> Scale:
+    def fit(cls, curves: Sequence[Float[np.ndarray, "_step"]], least_unit: float = _LEAST_UNIT) -> Scale:
         centre, peaks = float(np.median(np.concatenate(curves))), np.array([curve.max() for curve in curves])
-        return cls(centre, max(float(peaks.mean() + 2 * peaks.std()) - centre, _LEAST_UNIT))
+        return cls(centre, max(float(peaks.mean() + 2 * peaks.std()) - centre, least_unit))

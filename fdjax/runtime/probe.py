@@ -15,6 +15,9 @@ from .verdict import Fault
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
+LEAST_UNIT = 0.25
+"""Of a probe's scale. One that was sure of a few successes would otherwise drown the rest of a fusion."""
+
 _SIZE_MARGIN = 10
 _HOLD_MARGIN = 3
 _LEAST_HOLD = 20
