@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from fdjax.files import atomic
 from fdjax.sweep.points import shown
@@ -68,6 +69,7 @@ def _against(panel: Axes, values: list[Any], entries: Sequence[Entry]) -> None:
         panel.margins(x=0.3)
     elif 0 < min(values) * _LOG_RATIO <= max(values):
         panel.set_xscale("log")
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 3) if max(values) < 300 * min(values) else (1,)))
         panel.xaxis.set_major_formatter("{x:g}")
         panel.tick_params(axis="x", which="minor", labelbottom=False)
     elif len(set(values)) <= _TICKS:

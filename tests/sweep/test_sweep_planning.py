@@ -2,13 +2,15 @@
 
 import csv
 
+import hidden
 import pytest
-from sweeping import states
+from sweeping import states, write_sweep
 
 from fdjax import UserError, sweep
 from fdjax.cli.main import main
 from fdjax.sweep import local
 from fdjax.sweep.folder import Outcome, store
+from fdjax.sweep.worker import work
 
 
 @pytest.fixture
@@ -110,6 +112,17 @@ def test_validate_gets_only_the_successes_of_the_labels_file(sweep_file, pretend
     started = pretend()
     sweep.launch(sweep_file(seeds=[0], rank_by="validate"), tmp_path / "out")
     assert started[0].measured == (21, 22, 23)
+
+
+def test_a_probe_is_trained_and_ranked(pretend, tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "run", lambda folder, jobs: [work(folder, job) for job in jobs])
+    data = str(hidden.write(tmp_path / "rollouts", range(26), [seed % 2 == 1 for seed in range(26)]))
+    split = {"train": data, "episodes": "0:20", "dev": data, "dev_episodes": "20:"}
+    file = write_sweep(tmp_path / "sweep.yaml", **split, settings=hidden.QUICK, grid={"detector": ["mlp"]})
+    (item,) = sweep.launch(file, tmp_path / "out").points
+    assert item.figures["auroc"] > 0.8, item.detail
+    results = sweep.collect(tmp_path / "out")
+    assert results.figures[0] == "auroc", "3 successes are too few for a detection rate"
 
 
 def test_ranking_is_by_the_mean_over_seeds_and_text_stays_text(sweep_file, pretend, tmp_path, capsys):
