@@ -6,7 +6,7 @@ import yaml
 
 BRIEF = {"vae_train.steps": 4, "train.steps": 4, "augment.relit_copies": 0}
 # A baseline compiles sooner. The steps outlast any test, yet end by themselves if pytest is killed.
-ENDLESS = {"detector": "rnd", "train.steps": 50_000}
+ENDLESS = {"detector": "rnd", "train.steps": 20_000}
 DIVERGING = {"detector": "rnd", "train.learning_rate": 1e9}
 
 
