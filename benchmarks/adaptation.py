@@ -86,22 +86,24 @@ def main(benchmark: Benchmark) -> None:
     for rig in COLLECTION:
         rig.record(benchmark.dataset(rig.suite, "demos"), rig.demonstrations, work / "collection" / rig.name)
     base = fdjax.train(work / "collection", work / "base", config="small").folder
+    # As short as the adaptation, in case the usual schedule is too long for ten demonstrations.
+    ways = {"alone": {}, "alone-400": {"overrides": {"train.steps": 400}}, "adapted": {"init": base}}
     forms = {"detection_rate": ".1%", "false_alarm_rate": ".1%", "auroc": ".3f"}
 
-    def result(rig: Rig, name: str, init: Path | None) -> Any:
+    def result(rig: Rig, name: str, how: dict[str, Any]) -> Any:
         demos = rig.record(
             benchmark.dataset(rig.suite, "demos"), rig.demonstrations, work / f"{rig.name}-demos"
         )
         source = benchmark.dataset(rig.suite, benchmark.split)
         rollouts = rig.record(source, TESTED, work / f"{rig.name}-{benchmark.split}")
-        run = fdjax.train(demos, work / name, config="small", init=init)
+        run = fdjax.train(demos, work / name, config="small", **how)
         return measured(Scorer(run), rollouts)
 
     print("| Rig | Trained | Reading | Detected | False alarms | AUROC |\n|---|---|---|---|---|---|")
     for rig in NEW:
-        for title, init in (("alone", None), ("adapted", base)):
+        for title, how in ways.items():
             name = f"{rig.name}-{title}"
-            results = benchmark.remembered(name, partial(result, rig, name, init))
+            results = benchmark.remembered(name, partial(result, rig, name, how))
             for reading in ("score", "transport channels"):
                 cells = " | ".join(cell(results[reading][key], form) for key, form in forms.items())
                 print(f"| {rig.name} | {title} | {reading} | {cells} |", flush=True)

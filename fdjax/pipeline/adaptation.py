@@ -25,10 +25,8 @@ def inherited(parent: Run) -> Overrides:
 
 
 def check_settings(parent: Run, settings: Settings) -> None:
-    if parent.settings.detector in PROBES:
-        raise UserError(
-            f"{location_of(parent.folder)} is a probe, which --init cannot start from. Train anew."
-        )
+    if parent.settings.detector in PROBES or settings.detector in PROBES:
+        raise UserError("A probe neither starts from another run nor starts one. Drop --init.")
     if changed := differences(_fixed(parent.settings), _fixed(settings)):
         raise UserError(
             f"--init fixes the networks: in {location_of(parent.folder)}, {changed}. Drop that setting, or "
