@@ -14,7 +14,7 @@ from fdjax.progress.alignment import no_reference
 _POOLED_SIDE = 4
 _NEIGHBOURS = 3
 _MAX_POINTS = 1500
-_FAMILIAR_QUANTILE, _FAMILIAR_MARGIN = 0.98, 1.1
+_FAMILIAR_QUANTILE, _FAMILIAR_MARGIN = 0.98, 1.5
 # About a reach in metres, so that the published tolerance is as fine here as it is there.
 _STAGE_SPAN = 0.2
 
