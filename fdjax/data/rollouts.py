@@ -50,6 +50,16 @@ def rows_at_rate(episode: Episode) -> list[int]:
     return frames_at_rate(episode.meta.length, dataset.info.fps, dataset.settings.rate).tolist()
 
 
+def mean_and_deviation(
+    episodes: Sequence[Float[np.ndarray, "_tick feature"]],
+) -> tuple[Float[np.ndarray, "feature"], Float[np.ndarray, "feature"]]:
+    """Over all their ticks, without a copy of them all."""
+    ticks = sum(map(len, episodes))
+    mean = np.sum([vectors.sum(axis=0, dtype=np.float64) for vectors in episodes], axis=0) / ticks
+    squares = np.sum([np.square(vectors - mean).sum(axis=0) for vectors in episodes], axis=0)
+    return mean, np.sqrt(squares / ticks)
+
+
 class Pool:
     """Those that can be used, each once. Refuses to go on if too many are broken."""
 
@@ -75,9 +85,6 @@ class Pool:
             )
         self.rollouts = self._distinct([rollout for rollout in read if rollout])
 
-    def leave_out(self, episode: Episode, reason: str) -> None:
-        self.left_out.append((episode, reason))
-
     def _read(self, episode: Episode, success: bool) -> Recorded | None:
         try:
             rows = rows_at_rate(episode)
@@ -90,7 +97,7 @@ class Pool:
             family, states = episode.meta.family or fingerprint, episode.rows().states[rows]
             return Recorded(episode.meta.task, success, family, vectors, episode, fingerprint, states)
         except EpisodeError as error:
-            self._warn(episode, str(error))
+            self._leave_out(episode, str(error))
             return None
 
     def _distinct(self, rollouts: list[Recorded]) -> list[Recorded]:
@@ -104,13 +111,13 @@ class Pool:
                 )
             known = distinct.setdefault((rollout.fingerprint, vectors_digest(rollout.vectors)), rollout)
             if known is not rollout:
-                self._warn(rollout.episode, f"it is a duplicate of {known.episode}")
+                self._leave_out(rollout.episode, f"it is a duplicate of {known.episode}")
         # The order depends on the content, so renaming or renumbering the episodes changes nothing.
         return [distinct[key] for key in sorted(distinct)]
 
-    def _warn(self, episode: Episode, reason: str) -> None:
+    def _leave_out(self, episode: Episode, reason: str) -> None:
         _log.warning("Leaving out %s: %s.", episode, reason)
-        self.leave_out(episode, reason)
+        self.left_out.append((episode, reason))
 
 
 def _outcomes(episodes: Sequence[Episode], file: str | Path | None) -> list[tuple[Episode, bool]]:

@@ -1,7 +1,7 @@
 """SAFE's two probes, as they learn. The runtime scores with their tensors."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,11 @@ from fdjax.models.weights import Init
 class Example(NamedTuple):
     """Whole episodes, padded to one length."""
 
-    inputs: Float[Array, "*batch tick feature"]
-    weights: Float[Array, "*batch tick"]
+    inputs: Float[Any, "*batch tick feature"]
+    weights: Float[Any, "*batch tick"]
     """Zero in the padding."""
-    failed: Bool[Array, "*batch"]
-    penalty: Float[Array, "*batch"]
+    failed: Bool[Any, "*batch"]
+    penalty: Float[Any, "*batch"]
     """Zero if held out: that loss picks the checkpoint, and must not fall just because the weights shrink."""
 
 

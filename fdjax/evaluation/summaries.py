@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from fdjax.data.rollouts import mean_and_deviation
+
 _RANDOM_UNITS = 256
 _LATE_SHARE = 0.25
 
@@ -16,9 +18,7 @@ def summarise(
 
     It uses no label. Each task's mean is taken out, so that nothing is gained by recognising the task.
     """
-    ticks = sum(map(len, prefixes))
-    mean = sum(prefix.sum(axis=0, dtype=np.float64) for prefix in prefixes) / ticks
-    deviation = np.sqrt(sum(np.square(prefix - mean).sum(axis=0) for prefix in prefixes) / ticks)
+    mean, deviation = mean_and_deviation(prefixes)
     deviation, width = np.where(deviation > 0, deviation, 1), len(deviation)
     random = np.random.default_rng(0)
     kernel, bias = random.normal(0, width**-0.5, (width, _RANDOM_UNITS)), random.normal(0, 0.5, _RANDOM_UNITS)

@@ -15,7 +15,7 @@ from fdjax.data.batches import Batches, EpisodeSource
 from fdjax.data.demonstrations import without_demonstrations
 from fdjax.data.episodes import Dataset, Episode
 from fdjax.data.robot import Robot
-from fdjax.data.rollouts import Pool, Recorded, Rollout, is_perturbed, vectors_digest
+from fdjax.data.rollouts import Pool, Recorded, Rollout, is_perturbed, mean_and_deviation, vectors_digest
 from fdjax.data.selection import Episodes
 from fdjax.data.siblings import near_duplicates, split
 from fdjax.detectors.probes import Example, LstmProbe, MlpProbe, Network, probe_loss, tick_weights
@@ -102,8 +102,8 @@ def fit_probe(
 ) -> tuple[dict[str, Any], Tensors]:
     """What makes a `Probe`. Whatever the vectors of the `intact` rollouts do is not taken as broken."""
     moments, features = _moments(trained), trained[0].vectors.shape[1]
-    build = partial(MlpProbe if settings.detector == "mlp" else LstmProbe, features, settings.probe.width)
-    network: Network = initialised(build, settings.seed)
+    kind = MlpProbe if settings.detector == "mlp" else LstmProbe
+    network: Network = initialised(lambda init: kind(features, settings.probe.width, init), settings.seed)
     # Rounded up, so that pools of about one length share a compiled program.
     length = -(-max(len(rollout.vectors) for rollout in (*trained, *held_out)) // _PADDED_TO) * _PADDED_TO
     batches = partial(_batches, network=network, moments=moments, length=length, settings=settings)
@@ -161,7 +161,7 @@ def _sides(pool: Pool, settings: Settings) -> tuple[list[Recorded], list[Recorde
         )
     rejected = dict(near_duplicates(trained, settings.probe.near_duplicate))
     for rollout, sibling in rejected.items():
-        pool.leave_out(rollout.episode, f"it is a near-duplicate of its sibling, {sibling.episode}")
+        pool.left_out.append((rollout.episode, f"it is a near-duplicate of its sibling, {sibling.episode}"))
     _log.info(
         "Of %d successes and %d failures, %d are held out and %d are near-duplicates of a sibling.",
         len(pool.rollouts) - failures,
@@ -192,15 +192,13 @@ def _describe(settings: Settings, pool: Pool, trained: list[Recorded], held_out:
 
 
 def _moments(rollouts: Sequence[Rollout]) -> Tensors:
-    ticks = sum(len(rollout.vectors) for rollout in rollouts)
-    mean = sum(rollout.vectors.sum(axis=0, dtype=np.float64) for rollout in rollouts) / ticks
-    deviation = np.sqrt(sum(np.square(rollout.vectors - mean).sum(axis=0) for rollout in rollouts) / ticks)
+    mean, deviation = mean_and_deviation([rollout.vectors for rollout in rollouts])
     if not deviation.any():
         raise UserError("The features never change, so a probe can learn nothing. Record another layer.")
     # A unit that hardly stirred in training must not drown the others when it does.
     usual = np.median(deviation[deviation > 0])
     deviation = np.where(deviation > 0, np.maximum(deviation, _LEAST_DEVIATION_SHARE * usual), usual)
-    return {"mean": np.asarray(mean, np.float32), "deviation": deviation.astype(np.float32)}
+    return {"mean": mean.astype(np.float32), "deviation": deviation.astype(np.float32)}
 
 
 def _batches(
@@ -214,7 +212,7 @@ def _batches(
     failed = [not rollout.success for rollout in rollouts]
     weights = tick_weights(network, [len(rollout.vectors) for rollout in rollouts], failed)
 
-    def example(index: int, *_: object) -> Any:
+    def example(index: int, *_: object) -> Example:
         padding = (0, length - len(weights[index]))
         inputs = np.pad(standardised(rollouts[index].vectors, moments), (padding, (0, 0)))
         return Example(inputs, np.pad(weights[index], padding), np.bool_(failed[index]), np.float32(penalty))

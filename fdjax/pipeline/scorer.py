@@ -117,7 +117,7 @@ class Scorer:
         return not self._seen.isdisjoint(self._names(episode))
 
     def has_learnt_from(self, episode: Episode) -> bool:
-        """Whether it, or a sibling, trained a member. Unlike the world model, they learn from failures too."""
+        """Whether it, or a sibling, trained a member. Those learn from failures too."""
         return bool(self._taught) and not self._taught.isdisjoint(self._names(episode))
 
     def calibration(self, episodes: Sequence[Episode]) -> Calibration | None:
