@@ -18,9 +18,8 @@ def typical_robot(rigs: Sequence[Robot]) -> Robot:
     kind = Counter(map(_kind, rigs)).most_common(1)[0][0]
     alike = sorted((rig for rig in rigs if _kind(rig) == kind), key=lambda rig: np.median(rig.state_size))
     middle = alike[len(alike) // 2]
-    alike = [
-        rig for rig in alike if not other_units(*map(np.array, (rig.state_size, middle.state_size)), True)
-    ]
+    usual = np.array(middle.state_size)
+    alike = [rig for rig in alike if not other_units(np.array(rig.state_size), usual, positions=True)]
     medians = {name: np.median([getattr(rig, name) for rig in alike], axis=0) for name in _STATISTICS}
     return replace(middle, **{name: tuple(values.tolist()) for name, values in medians.items()})
 
@@ -45,7 +44,7 @@ def normalised(motion: Motion, rig: Robot, typical: Robot) -> Motion:
     action_gain = np.divide(typical.action_scale, rig.action_scale, dtype=np.float32)
     state_gain = np.divide(typical.state_scale, rig.state_scale, dtype=np.float32)
     state_gain[[joint for joint in rig.anchors if joint is not None]] = action_gain[rig.absolute]
-    state_shift = np.float32(typical.state_mean) - state_gain * np.float32(rig.state_mean)
+    state_shift = np.subtract(typical.state_mean, state_gain * rig.state_mean, dtype=np.float32)
     action_shift = rig.origins(state_shift[None])[0]
     return Motion(
         motion.commands * action_gain + action_shift,

@@ -84,10 +84,11 @@ def _resolved(
         stored = read_record(folder)
     kept = stored and (stored.settings.preset, stored.settings.compute.precision)
     preset, precision = hosts.gather(kept or (default_preset(), default_precision()))[0]
-    if parent:
+    if parent is None:
+        settings = load_settings(config or preset, overrides, preset)
+    else:
         preset = parent.settings.preset
-    settings = load_settings(config or preset, overrides, preset, parent and adaptation.inherited(parent))
-    if parent:
+        settings = load_settings(config or preset, overrides, preset, adaptation.inherited(parent))
         adaptation.check_settings(parent, settings)
     if settings.compute.precision == "auto":
         settings = override(settings, {"compute.precision": precision})

@@ -5,6 +5,7 @@ import statistics
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -47,7 +48,7 @@ def write_plot(path: Path, entries: Sequence[Entry], figure_name: str) -> None:
     heights = [1.2 + len(best) * (0.12 + 0.16 * max(len(text.splitlines()) for text in labels)), 2.4 * rows]
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(9, sum(heights)), dpi=130, layout="constrained")
-        parts = figure.subfigures(2, height_ratios=heights) if settings else [figure]
+        parts: Any = figure.subfigures(2, height_ratios=heights) if settings else [figure]
         ranking = parts[0].add_subplot()
         for place, entry in enumerate(best):
             ranking.plot(entry.samples, [place] * len(entry.samples), "|", color="gray", markersize=9)
