@@ -21,8 +21,10 @@ class Stage(IntEnum):
 def judge(states: list[State], success: bool) -> Outcome:
     stages = _stages(states)
     distances = [_distance_to_subgoal(state, stage) for state, stage in zip(states, stages, strict=True)]
-    columns = {"stage": np.array(stages, np.int64), "distance": np.array(distances, np.float32)}
-    return Outcome(Label(True) if success else _failure(states, stages), columns)
+    return Outcome(
+        Label(True) if success else _failure(states, stages),
+        {"stage": np.array(stages, np.int64), "distance": np.array(distances, np.float32)},
+    )
 
 
 def _stages(states: list[State]) -> list[Stage]:

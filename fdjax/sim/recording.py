@@ -64,7 +64,8 @@ def roll_out(
     policy.reset(seed)
     instruction = first.instruction
     videos: dict[str, list[Image]] = {name: [] for name in (first.images if cameras is None else cameras)}
-    states, actions, features = [], [], []
+    states: list[Float[np.ndarray, "joint"]] = []
+    actions, features = [], []
     observation: Observation | None = first
     while observation is not None:
         if len(states) == _MAX_FRAMES:
