@@ -13,7 +13,7 @@ from jax.extend import core
 
 from fdjax.config.compute import Precision
 
-_TIMINGS = 3
+_TIMINGS = 30
 
 
 def count_flops(function: Callable[..., Any], *arguments: Any) -> float:
@@ -51,7 +51,7 @@ def _flops(step: core.JaxprEqn) -> float:
 
 @cache
 def matrix_rate(precision: Precision) -> float:
-    """One local device's FLOP/s in a large matrix product: the best of a few."""
+    """One local device's FLOP/s in a large matrix product: the best of many."""
     side, chain = (1024, 1) if jax.default_backend() == "cpu" else (8192, 8)
     # Zeros would draw less power, and run at a higher clock than real work does.
     values = np.random.default_rng(0).standard_normal((side, side), np.float32) * side**-0.5

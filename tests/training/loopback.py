@@ -8,7 +8,7 @@ import tempfile
 from contextlib import ExitStack
 
 
-def run_hosts(arguments, count=2, devices=2, timeout=900):
+def run_hosts(arguments, count=2, devices=2, timeout=2400):
     """Python with these arguments, once for each host. Gives each one's exit status and stderr."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

@@ -18,7 +18,7 @@ def signal_at(when, number):
     return lambda step: os.kill(os.getpid(), number) if step == when and hosts.index() == 1 else None
 
 
-def exchange_and_train(folder):
+def exchange_train_and_stop(folder):
     own = folder / f"disk{hosts.index()}"
     own.mkdir()
     assert hosts.gather({"host": hosts.index()}) == [{"host": 0}, {"host": 1}]
@@ -30,9 +30,6 @@ def exchange_and_train(folder):
     assert (own / "file").read_bytes() == b"weights"
     np.save(own / "plain.npy", trained(folder / "plain"))
     np.save(own / "sharded.npy", trained(folder / "sharded", shard_parameters=True, steps_per_dispatch=4))
-
-
-def stop_one(folder):
     trained(folder / "stopped", signal_at(20, signal.SIGTERM), shard_parameters=True)
 
 

@@ -24,20 +24,17 @@ def test_two_hosts_train_as_one_and_stop_resume_and_fail_together(tmp_path):
         np.testing.assert_array_equal(first, second)
         return first
 
-    for status, log in play("exchange_and_train", tmp_path):
-        assert status == 0, log
-    alone = trained(tmp_path / "alone")
-    np.testing.assert_allclose(weights("plain"), alone, atol=1e-5)
-    np.testing.assert_allclose(weights("sharded"), alone, atol=1e-5)
-    assert len(list((tmp_path / "plain/logs").iterdir())) == 1
-    assert len(list((tmp_path / "sharded/checkpoints/40").glob("*/ocdbt.process_*"))) == 2
-
-    for scene, run in (("stop_one", "stopped"), ("stop_one_on_own_disks", "disk0/run")):
+    for scene, run in (("exchange_train_and_stop", "stopped"), ("stop_one_on_own_disks", "disk0/run")):
         for status, log in play(scene, tmp_path):
             assert status == 75, log
             assert "Stopped by a signal" in log and "Traceback" not in log
         # The signal is sent as the batch of step 21 is made, a dispatch ahead.
         assert Checkpoints(tmp_path / run / "checkpoints").step in (20, 21)
+    alone = trained(tmp_path / "alone")
+    np.testing.assert_allclose(weights("plain"), alone, atol=1e-5)
+    np.testing.assert_allclose(weights("sharded"), alone, atol=1e-5)
+    assert len(list((tmp_path / "plain/logs").iterdir())) == 1
+    assert len(list((tmp_path / "sharded/checkpoints/40").glob("*/ocdbt.process_*"))) == 2
     assert not (tmp_path / "disk1/run").exists()
     on_one_host = trained(shutil.copytree(tmp_path / "stopped", tmp_path / "moved"))
     np.testing.assert_allclose(on_one_host, alone, atol=1e-5)
