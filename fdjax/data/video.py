@@ -11,7 +11,6 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.packet import Packet
-from av.video.reformatter import VideoReformatter
 from jaxtyping import UInt8
 
 from fdjax.data.threads import cores
@@ -62,16 +61,15 @@ class VideoSpan:
             stream.codec_context.options = dict(_LIMITED)
             # Several episodes decode at once, which takes less work than sharing one among many threads.
             stream.thread_type, stream.codec_context.thread_count = "AUTO", min(max(cores() // 4, 1), 4)
-            packets: Iterable[Packet | None] = container.demux(stream)
-            if stream.codec_context.codec.canonical_name == "av1":
-                packets = _needed(container.demux(stream), {stamps[row] for row in rows})
-            frames = (frame for packet in packets for frame in stream.decode(packet))
-            converter = VideoReformatter()
+            packets = container.demux(stream)
+            av1 = stream.codec_context.codec.canonical_name == "av1"
+            needed = _needed(packets, {stamps[row] for row in rows}) if av1 else packets
+            frames = (frame for packet in needed for frame in stream.decode(packet))
             for row in rows:
                 frame = next((item for item in frames if (item.pts or 0) >= stamps[row]), None)
                 if frame is None or frame.pts != stamps[row] or frame.is_corrupt:
                     raise EpisodeError(f"frame {row} cannot be decoded from {self.path}")
-                yield converter.reformat(frame, format="rgb24").to_ndarray()
+                yield frame.to_ndarray(format="rgb24")
 
     def _index(self) -> _Index:
         half = 0.5 / self.fps

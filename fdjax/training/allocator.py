@@ -4,7 +4,9 @@ import ctypes
 import platform
 from importlib.util import find_spec
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# Small allocations can split a kept block, and the next step then takes a second one. This bounds the waste.
+_LARGEST_KEPT = 256 * 2**20
 
 
 def keep_freed_memory() -> None:
@@ -14,6 +16,9 @@ def keep_freed_memory() -> None:
     """
     if platform.libc_ver()[0] != "glibc" or find_spec("jax_plugins") or find_spec("libtpu"):
         return
-    # Only the main arena can keep a block of over 64 MB.
-    for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-        ctypes.CDLL(None).mallopt(option, value)
+    libc = ctypes.CDLL(None)
+    # Older versions refuse so high a threshold.
+    if libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT):
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_KEPT)
+        # Only the main arena can keep a block of over 64 MB.
+        libc.mallopt(_M_ARENA_MAX, 1)
