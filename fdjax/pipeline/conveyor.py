@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
+from threadpoolctl import threadpool_limits
 
 from fdjax.data.clips import Clip, Motion, Window, Windowing, read_motion, tick_rows
 from fdjax.data.episodes import Episode
@@ -63,7 +64,9 @@ class Conveyor:
             (clip, window_batches(windowing, clip, size) if isinstance(clip, Clip) else ()) for clip in clips
         )
         scored = packed(self.kernel.launch, size, jobs, mixes_jobs(self.encoder.run.settings.cluster))
-        return mapped(self._read, scored, host_threads())
+        # The readout's own threads are enough. Those of BLAS would spin on the cores that the rest needs.
+        with threadpool_limits(1, "blas"):
+            yield from mapped(self._read, scored, host_threads())
 
     def _clips(self, episodes: Iterable[Episode]) -> Iterator[Clip | EpisodeError]:
         plans = mapped(self._plan, episodes, host_threads())
