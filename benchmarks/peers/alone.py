@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +18,7 @@ from peers.lines import Line, Setup, rate
 
 BATCH = 256
 EPISODES, TICKS = 40, 50
-TRAINING = ["--config", "small", "--data.features", "patches", "--steps", "150", "--vae_train.steps", "50"]
+TRAINING = ["--config", "small", "--data.features", "patches", "--steps", "100", "--vae_train.steps", "50"]
 
 
 def pixels(setup: Setup) -> Iterator[Line]:
@@ -41,7 +40,8 @@ def utilisation(setup: Setup) -> Iterator[Line]:
 def growth(setup: Setup) -> Iterator[Line]:
     """Whole commands from an empty cache. Stored features stand in for the trunk, whose work is per frame."""
     costs = {}
-    for count in (EPISODES, 10 * EPISODES):
+    # The first round leaves the compiled programs for the two that count.
+    for count in (EPISODES, EPISODES, 10 * EPISODES):
         dataset, run = featured(setup.work / f"episodes-{count}", count), setup.work / f"run-{count}"
         shutil.rmtree(run, ignore_errors=True)
         costs["train", count] = cost("train", dataset, "--out", run, *TRAINING)
@@ -51,7 +51,7 @@ def growth(setup: Setup) -> Iterator[Line]:
         yield Line(
             "fdjax alone",
             f"`fdjax {command}` on {10 * EPISODES} episodes, against {EPISODES}",
-            f"{more_seconds / seconds:.1f}x the time, {more_memory / memory:.2f}x the memory",
+            f"{more_seconds / seconds:.1f}x the CPU time, {more_memory / memory:.2f}x the memory",
             f"{more_seconds:.0f} s and {more_memory:.2f} GB, against {seconds:.0f} s and {memory:.2f} GB",
         )
     shares = list(logged(run / "logs/detector", "data_wait_share"))
@@ -87,13 +87,14 @@ def featured(path: Path, episodes: int) -> Path:
 
 
 def cost(*arguments: object) -> tuple[float, float]:
-    """Seconds, and the peak of memory in GB."""
+    """CPU seconds, and the peak of memory in GB."""
     with TemporaryDirectory() as cache:
-        command, start = [sys.executable, "-m", "fdjax", *map(str, arguments)], time.perf_counter()
+        command = [sys.executable, "-m", "fdjax", *map(str, arguments)]
         process = subprocess.Popen(
             command, env=os.environ | {"FDJAX_CACHE": cache}, stdout=subprocess.DEVNULL
         )
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise SystemExit(f"fdjax {arguments[0]} failed.")
-        return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+        seconds = usage.ru_utime + usage.ru_stime
+        return seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)

@@ -26,8 +26,7 @@ from peers.reading import recording
 GPU = jax.default_backend() == "gpu"
 DEVICE = "cuda" if GPU else "cpu"
 SECONDS = 4 if GPU else 8
-# The threads of both libraries spin for a while after their work.
-REST = 0.02
+TURN = 0.3 if GPU else 1.0
 FAST = {"model_layout": "fast", "model_next_frame_weight": 0}
 
 
@@ -71,7 +70,7 @@ def scorer(setup: Setup) -> Iterator[Line]:
         "1 call": setup.rig("paper", batch, **FAST, score_solver="halfway").scorer.call,
     }
     peers = {name: inferring(model.score, *windows(rig)) for name, model in world_model(rig).items()}
-    timings = race(ours | peers, SECONDS, REST)
+    timings = race(ours | peers, SECONDS, TURN)
 
     def against(name: str) -> dict[str, Timing]:
         return {"fdjax": timings[name]} | {peer: timings[peer] for peer in peers}
@@ -103,7 +102,7 @@ def train_step(setup: Setup) -> Iterator[Line]:
         )
         works[name] = partial(finished, partial(steps, model.train(), optimiser))
     yield versus(
-        "Like for like", f"`paper` train step, batch {batch}", race(works, SECONDS, REST), ours.items
+        "Like for like", f"`paper` train step, batch {batch}", race(works, SECONDS, TURN), ours.items
     )
 
 
@@ -115,7 +114,7 @@ def trunk(setup: Setup) -> Iterator[Line]:
         peers = variants(partial(published.Trunk, shape))
         works = {"fdjax": rig.trunk.call} | {name: inferring(model, images) for name, model in peers.items()}
         title = f"DINOv2 of `{config}` against transformers, batch {batch}"
-        yield versus("Like for like", title, race(works, SECONDS, REST), batch)
+        yield versus("Like for like", title, race(works, SECONDS, TURN), batch)
 
 
 def video_to_alarm(setup: Setup) -> Iterator[Line]:
@@ -152,4 +151,4 @@ def video_to_alarm(setup: Setup) -> Iterator[Line]:
         name: inferring(recipe, trunks[name], vaes[name], net) for name, net in world_model(paper).items()
     }
     title = "`small` from video file to alarm, against the published recipe"
-    yield versus("Different models", title, race({"fdjax": ours} | peers, SECONDS, REST), frames, batch)
+    yield versus("Different models", title, race({"fdjax": ours} | peers, SECONDS, TURN), frames, batch)

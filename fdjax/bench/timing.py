@@ -32,11 +32,11 @@ def elapsed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(works: Mapping[str, Callable[[], object]], seconds: float, rest: float = 0) -> dict[str, Timing]:
+def race(works: Mapping[str, Callable[[], object]], seconds: float, turn: float = 0) -> dict[str, Timing]:
     """After one call each to warm up, they take turns, so that a change in load falls on all alike.
 
-    That goes on for `seconds`, and at least three rounds. A `rest` before each call lets the threads of the
-    last one stop spinning.
+    That goes on for `seconds`, and at least three rounds. Within a `turn` of that many seconds, one is called
+    again and again: the threads of the one before may spin on through the first call.
     """
     for work in works.values():
         elapsed(work)
@@ -46,6 +46,8 @@ def race(works: Mapping[str, Callable[[], object]], seconds: float, rest: float 
         if done >= _FEWEST_CALLS and time.perf_counter() > stop:
             break
         for name, work in works.items():
-            time.sleep(rest)
+            over = time.perf_counter() + turn
             times[name].append(elapsed(work))
+            while time.perf_counter() < over:
+                times[name].append(elapsed(work))
     return {name: Timing.of(each) for name, each in times.items()}
