@@ -5,7 +5,6 @@ import statistics
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from typing import Any, NamedTuple
 
 import matplotlib
