@@ -50,7 +50,7 @@ def test_from_training_to_alarms(tmp_path, capsys, demos, rollouts, tiny):
         ("train {data} --out {new} --config huge", "neither a file nor a preset"),
         ("train {data} --out {new} --episodes 3", "at least 2"),
         ("train {data} --out {new} --train.accumulate 5", "multiple of 5"),
-        ("train {new} --out {new}", "not a LeRobot dataset"),
+        ("train {new} --out {new}", "not a dataset: there is no such folder"),
         ("score {data} {data} --out {new}.parquet", "not a run"),
         ("score {run} {data} --out {new}.csv", "written as parquet"),
         ("score {run} {data} --out {new}.parquet --episodes 3-7", "such as 3,7,20:30"),
