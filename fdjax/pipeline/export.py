@@ -83,7 +83,8 @@ def export_bundle(
     check_replaceable(folder)
     exact = replace(opened, settings=override(opened.settings, {"compute.precision": "float32"}))
     scorer = Scorer(exact)
-    manifest, parts = _manifest(scorer, _float32_calibration(opened, scorer, dataset)), {}
+    manifest = _manifest(scorer, _float32_calibration(opened, scorer, dataset))
+    parts: dict[str, Tensors] = {}
     if not is_probe(exact):
         manifest, parts = _with_world_model(manifest, scorer)
     parity = write_bundle(folder, manifest, parts, scorer.panel.files)
