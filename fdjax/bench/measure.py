@@ -170,7 +170,8 @@ def _cases(
     pieces = settings.train.accumulate
     if "decode" in stages:
         yield Case("decode", name, (precisions or [own])[0], 1, 1)
-    for precision, count, batch in product(precisions or [own], devices, batches or [None]):
+    sizes: list[int | None] = [*batches] or [None]
+    for precision, count, batch in product(precisions or [own], devices, sizes):
         share = max(settings.train.batch // count // pieces, 1) * pieces
         for stage in (stage for stage in STAGES[1:] if stage in stages):
             usual = share if stage == "train" else settings.compute.batch

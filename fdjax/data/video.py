@@ -111,10 +111,10 @@ class VideoSpan:
 
     def _check_gaps(self, stamps: Sequence[int]) -> None:
         """After a dropped frame, each later one would be paired with the row before its own."""
-        steps = np.diff(stamps[: self.length])
-        if not len(steps):
+        gaps = np.diff(stamps[: self.length])
+        if not len(gaps):
             return
-        steps = steps / max(np.quantile(steps, 0.5, method="lower"), 1)
+        steps = gaps / max(np.quantile(gaps, 0.5, method="lower"), 1)
         # Stamps from a wall clock are uneven throughout. With a frame for each row, none is missing.
         if len(stamps) == self.length and np.abs(steps - steps.round()).max() > 0.1:
             return

@@ -60,7 +60,7 @@ class Dinov2(nnx.Module):
         # A patch's rows move whole and as bytes; an innermost axis of three colours would not vectorise.
         pixels = images.reshape(batch, grid, PATCH, grid, -1).swapaxes(2, 3).reshape(batch, grid**2, -1)
         mean, deviation = (
-            np.tile(np.float32(each), (1, 1, PATCH**2)) for each in (IMAGENET_MEAN, IMAGENET_STD)
+            np.tile(np.array(each, np.float32), (1, 1, PATCH**2)) for each in (IMAGENET_MEAN, IMAGENET_STD)
         )
         patches = (pixels / 255 - mean) / deviation
         prefix = jnp.repeat(self.prefix[...], batch, axis=0)
