@@ -89,7 +89,7 @@ class FrameTable:
         if "progress" not in self.file.names:
             return align(self.episodes)
         values = self._numbers("progress")
-        for row in np.flatnonzero((values < 0) | (values > 1)):
+        for row in np.flatnonzero((values < 0) | (values > 1)).tolist():
             raise UserError(f"{self.file.where(row)}: progress is {values[row]:g}. Give a value from 0 to 1.")
         return [values[rows] for rows in self.rows]
 

@@ -1,7 +1,7 @@
 import picking
 import pytest
-from robot.untrained import untrained_run
 
+from fdjax.bench.untrained import untrained_run
 from fdjax.config.loading import load_settings
 
 
