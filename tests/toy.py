@@ -1,6 +1,7 @@
 """A two-joint robot that pans a camera over a pattern, its LeRobot v2.1 writer, and a tiny DINOv2."""
 
 import json
+import os
 from dataclasses import dataclass
 
 import av
@@ -41,6 +42,8 @@ def episode(seed, length=40, fps=10, knocked=None):
 
 
 def write_video(path, frames, fps=10, codec="libx264", options=None):
+    # SVT-AV1 reads this once in a process, and another test checks that it is quiet.
+    os.environ.setdefault("SVT_LOG", "1")
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(

@@ -12,4 +12,4 @@ def encoder_run(tmp_path_factory):
     settings = load_settings(
         "small", small | {"model.width": 16, "model.depth": 1, "compute.precision": "float32"}
     )
-    return untrained_run(tmp_path_factory.mktemp("runs") / "encoder", settings, None, picking.FEATURES)
+    return untrained_run(tmp_path_factory.mktemp("runs") / "encoder", settings, None, picking.FEATURES).folder
