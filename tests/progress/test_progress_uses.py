@@ -38,7 +38,7 @@ def estimating(tmp_path_factory, encoder_run, lessons):
     run = shutil.copytree(encoder_run, tmp_path_factory.mktemp("runs") / "estimating")
     settings = [
         "--steps",
-        "200",
+        "800",
         "--progress.width",
         "16",
         "--progress.batch",
