@@ -4,11 +4,12 @@ import csv
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fdjax.data.spreadsheets import read_sheet
@@ -34,6 +35,14 @@ class TableFile:
 
     def where(self, row: int) -> str:
         return f"{self.path}, line {self.lines[row]}" if self.lines else f"{self.path}, row {row}"
+
+    def with_decimal_points(self, name: str) -> "TableFile":
+        """Beside a new column with points, a spreadsheet would misread one of the two."""
+        if not self.lines:
+            return self
+        place = self.names.index(name)
+        pointed = pc.replace_substring(self.columns.column(place), ",", ".")
+        return replace(self, columns=self.columns.set_column(place, self.columns.field(place), pointed))
 
     def write_with(self, path: Path, added: str, values: np.ndarray) -> None:
         """The column `added` comes last, in place of any of that name."""

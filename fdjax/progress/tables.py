@@ -40,7 +40,7 @@ def label_progress(table: str | Path, out: str | Path, *, tolerance: float = TOL
     progress = np.empty(len(frames.file.columns))
     for rows, labels in zip(frames.rows, align(frames.episodes, tolerance), strict=True):
         progress[rows] = labels
-    frames.file.write_with(Path(out), "progress", progress)
+    frames.file.with_decimal_points("distance").write_with(Path(out), "progress", progress)
     successes = sum(episode.success for episode in frames.episodes)
     return Labels(Path(out), len(progress), successes, len(frames.episodes) - successes)
 

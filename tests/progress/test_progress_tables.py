@@ -99,3 +99,12 @@ def test_only_an_earlier_result_is_replaced(tmp_path):
         2,
     ]
     assert (tmp_path / "notes.csv").read_text() == "my notes"
+
+
+def test_decimal_commas_do_not_stand_beside_the_new_columns_points(tmp_path):
+    text = (
+        "episode_index;task;success;stage;distance\n0;pick, then place;1;a;0,3\n0;pick, then place;1;a;0,25\n"
+    )
+    label(tmp_path, text)
+    written = [(row["task"], row["distance"], row["progress"]) for row in rows(tmp_path / "out.csv")]
+    assert written == [("pick, then place", "0.3", "0.5"), ("pick, then place", "0.25", "1.0")]
