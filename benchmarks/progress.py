@@ -118,15 +118,15 @@ class Benchmark:
     def labelled(self, name: str, source: Source) -> Figures:
         return judged([item.progress for item in self.examples(name, source)], self.examples(name))
 
-    def channel(self, failures: bool, seed: int) -> dict[str, Figures]:
-        """The estimator learns from the run's own demonstrations and, with `failures`, the dev split too."""
-        demos, dev, scored = (
+    def channel(self, seed: int) -> dict[str, Figures]:
+        """The estimator learns from the run's own demonstrations, so it sees no failure."""
+        demos, scored = (
             self.dataset(f"deployment-{split}", suite="deployment", split=split)
-            for split in ("demos", "dev", self.split)
+            for split in ("demos", self.split)
         )
         with TemporaryDirectory() as folder:
             run = copytree(self.run("deployment"), Path(folder) / "run")
-            fdjax.train_progress(run, dev if failures else demos, demos=[demos] * failures, seed=seed)
+            fdjax.train_progress(run, demos, seed=seed)
             scorer = Scorer(open_run(run))
         (centre, unit), cases, flagged = scorer.panel.cards["progress"].scale, {}, []
         for heard in self.world_model(scored):
@@ -243,9 +243,8 @@ def tables(benchmark: Benchmark) -> Iterator[tuple[str, dict[str, list[Figures]]
             sources = {s: benchmark.remembered(f"{name}-{s}", partial(labelled, s)) for s in get_args(Source)}
             yield f"labels, {name}", {source: [found] for source, found in sources.items()}
     if "channel" in benchmark.parts:
-        for name, failures in (("demos", False), ("demos-and-dev", True))[: 1 + (benchmark.split == "test")]:
-            seeds = benchmark.seeded(name, partial(benchmark.channel, failures))
-            yield f"deployment, {name}", {row: [seed[row] for seed in seeds] for row in seeds[0]}
+        seeds = benchmark.seeded("demos", benchmark.channel)
+        yield "deployment", {row: [seed[row] for seed in seeds] for row in seeds[0]}
     if benchmark.real is not None:
         yield (
             "cr5-banana",
