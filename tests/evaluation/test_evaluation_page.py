@@ -1,6 +1,7 @@
 """The report in a real browser."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -234,3 +235,13 @@ def test_a_file_that_was_cut_short_says_so(visit, report, tmp_path):
     (tmp_path / "report.html").write_text(text[: text.index('id="reel-1"')], encoding="utf-8")
     page = visit(tmp_path / "report.html", "#episode-0")
     expect(page.locator("#story")).to_contain_text("cut short")
+
+
+def test_progress_is_drawn_only_where_there_is_any(visit, tmp_path):
+    plain, progress = entry(0, [0, 1, 2]), np.array([0.5, 0.2, 0.95])
+    curve = replace(plain.result, episode_index=1, progress=progress, done=progress > 0.9)
+    report = write(tmp_path, [plain, replace(plain, result=curve)], video=False)[1]
+    page = visit(report, "#episode-1")
+    expect(page.locator("#reading")).to_contain_text("progress 95%, done")
+    assert page.locator("#chart path.progress:not(.done)").get_attribute("d").count("L") == 2
+    expect(visit(report, "#episode-0").locator("#chart .progress")).to_have_count(0)
