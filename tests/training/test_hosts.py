@@ -25,9 +25,12 @@ def test_two_hosts_train_as_one_and_stop_resume_and_fail_together(tmp_path):
         return first
 
     for scene, run in (("exchange_train_and_stop", "stopped"), ("stop_one_on_own_disks", "disk0/run")):
-        for status, log in play(scene, tmp_path):
+        results = play(scene, tmp_path)
+        for status, log in results:
             assert status == 75, log
-            assert "Stopped by a signal" in log and "Traceback" not in log
+            assert "was told to stop" in log and "Traceback" not in log
+        # The first host to say so ends the other.
+        assert any("Stopped by a signal" in log for _, log in results)
         # The signal is sent as the batch of step 21 is made, a dispatch ahead.
         assert Checkpoints(tmp_path / run / "checkpoints").step in (20, 21)
     alone = trained(tmp_path / "alone")
