@@ -62,7 +62,9 @@ class Embedding:
         waiting = (
             piece for piece in pieces(items, _EPISODES_PER_CORE * cores()) if not all(map(done, piece))
         )
-        share_out(self.encoder.cache, {name(piece[0].footage[0]): piece for piece in waiting}, job, title)
+        # Different episodes can have one video, such as that of a black camera.
+        jobs = {digest(name(piece[0].footage[0]), piece[0].content): piece for piece in waiting}
+        share_out(self.encoder.cache, jobs, job, title)
         left_out = sorted(f"{item.dataset} {item.episode_index}" for item in self.selection.left_out)
         hosts.agree("the episodes that they can read", left_out)
 

@@ -157,3 +157,13 @@ def test_two_cameras_share_one_threshold_and_the_alarm_names_the_camera(tmp_path
     (result,) = fdjax.score(tmp_path / "run", data, tmp_path / "scores.parquet", episodes="17").episodes
     assert result.channel.startswith("top: ")
     assert 20 <= result.alarm_frame <= 24
+
+
+def test_episodes_with_one_video_are_all_embedded(tmp_path, monkeypatch, tiny):
+    monkeypatch.setattr("fdjax.pipeline.embedding.cores", lambda: 1)
+    episodes = [toy.episode(800 + seed) for seed in range(6)]
+    for episode in episodes:
+        episode.frames = episodes[0].frames
+    data = toy.write(tmp_path / "data", episodes)
+    record = fdjax.train(data, tmp_path / "run", overrides=tiny | QUICK).record
+    assert len(record.trained + record.held_out) == 6
