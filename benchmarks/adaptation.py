@@ -21,8 +21,8 @@ import fdjax
 from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import own_label
-from fdjax.data.writer import write_dataset
-from fdjax.pipeline.scorer import Scorer
+from fdjax.data.writing.lerobot import write_dataset
+from fdjax.scoring.scorer import Scorer
 from fdjax.sim import Suite
 
 SIDE = 128

@@ -15,15 +15,15 @@ import numpy as np
 import tyro
 
 import fdjax
-from fdjax.data.clips import tick_rows
 from fdjax.data.labels import own_label
+from fdjax.data.windows.trajectories import tick_rows
 from fdjax.evaluation import metrics
 from fdjax.evaluation.curves import Curve
-from fdjax.pipeline.policy import train_policy
-from fdjax.pipeline.run import open_run
-from fdjax.pipeline.scorer import Scorer
-from fdjax.runtime.trace import Trace
+from fdjax.runs.folder import open_run
+from fdjax.runtime.score.trace import Trace
+from fdjax.scoring.scorer import Scorer
 from fdjax.sim import Suite, generate
+from fdjax.sim.policy.training import train_policy
 
 Part = Literal["defaults", "baselines", "ablations"]
 

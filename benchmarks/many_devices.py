@@ -17,17 +17,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding
 
+from fdjax.cluster.devices import SPLIT, STACKED, WHOLE, data_mesh, over_devices
 from fdjax.config.loading import load_settings
 from fdjax.config.settings import Settings
 from fdjax.config.training import ClusterSettings
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Lesson, batch_evidence, batch_loss
-from fdjax.models.dinov2 import Dinov2, TrunkShape
-from fdjax.models.layouts import WindowShape
-from fdjax.models.vae import Vae, unit_features
-from fdjax.models.weights import initialised
-from fdjax.runtime.windows import Window
-from fdjax.training.devices import SPLIT, STACKED, WHOLE, data_mesh, over_devices
+from fdjax.detectors.protocol import Example, batch_evidence, batch_loss
+from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.encoders.dinov2 import Dinov2, TrunkShape
+from fdjax.encoders.vae import Vae, unit_features
+from fdjax.nn.weights import initialised
+from fdjax.runtime.score.windows import Window
 from fdjax.training.inference import Inference
 from fdjax.training.kernels import Kernels
 
@@ -113,7 +113,7 @@ def main() -> None:
             f"Train step, {name}",
             kernels.steps,
             state,
-            Lesson(stack, stack.actions),
+            Example(stack, stack.actions),
             shaped((), WHOLE, np.int32),
         )
         assert sent > 0, "the gradient's exchange was not found in the program"

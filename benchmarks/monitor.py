@@ -21,7 +21,7 @@ from transformers import Dinov2Config, Dinov2Model
 import fdjax
 from fdjax.bench.untrained import untrained_run
 from fdjax.config.loading import load_settings
-from fdjax.models.dinov2 import TrunkShape
+from fdjax.encoders.dinov2 import TrunkShape
 from fdjax.runtime import Monitor, Verdict
 
 FPS = 30

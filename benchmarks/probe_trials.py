@@ -16,12 +16,12 @@ from fdjax.data.labels import Label
 from fdjax.data.rollouts import Rollout, vectors_digest
 from fdjax.evaluation.curves import Curve
 from fdjax.evaluation.metrics import Case
-from fdjax.evaluation.separation import within_task_auroc
-from fdjax.files import digest
-from fdjax.pipeline.probe_training import fit_probe
-from fdjax.runtime.conformal import Threshold
-from fdjax.runtime.probe import Probe
+from fdjax.probes.separation import within_task_auroc
+from fdjax.probes.training import fit_probe
+from fdjax.runtime.score.conformal import Threshold
+from fdjax.runtime.score.probe import Probe
 from fdjax.runtime.verdict import Fault
+from fdjax.storage.files import digest
 
 ALPHA = 0.05
 SPLITS = 5

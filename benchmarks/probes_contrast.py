@@ -32,10 +32,10 @@ from fdjax.config.data import DataSettings
 from fdjax.config.detector import PROBES
 from fdjax.data.episodes import Dataset
 from fdjax.data.rollouts import Pool, Recorded, Rollout, is_perturbed
-from fdjax.data.siblings import near_duplicates, split
+from fdjax.data.splits import near_duplicates, split
 from fdjax.evaluation.alpha_sweep import ALPHAS, alpha_swept_area
 from fdjax.evaluation.metrics import Case
-from fdjax.evaluation.separation import separate
+from fdjax.probes.separation import separate
 
 SHIFTS = {"unshifted": "", "visual": "visual", "language": "language", "joint": "joint"}
 TESTED_SHARE, CALIBRATING_SHARE = 0.3, 0.25

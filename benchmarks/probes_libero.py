@@ -30,8 +30,8 @@ from probe_trials import (
 
 from fdjax.config.detector import PROBES
 from fdjax.data.rollouts import Rollout
-from fdjax.data.siblings import split
-from fdjax.evaluation.separation import separate
+from fdjax.data.splits import split
+from fdjax.probes.separation import separate
 
 BANDS_PER_SPLIT = 40
 EVALUATED_SHARE = 0.4

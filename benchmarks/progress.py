@@ -23,18 +23,18 @@ from fdjax.config.progress import ProgressSettings, Supervision
 from fdjax.data.labels import own_label
 from fdjax.evaluation.curves import Curve
 from fdjax.evaluation.metrics import Case
-from fdjax.pipeline.policy import train_policy
-from fdjax.pipeline.progress.fitting import Example, Fitted, fit_estimator, follow
-from fdjax.pipeline.progress.stages import staged
-from fdjax.pipeline.progress.takes import Take, embed_ahead, takes_of
-from fdjax.pipeline.run import open_run
-from fdjax.pipeline.scorer import Heard, Scorer
 from fdjax.progress.accuracy import Accuracy, Detection
 from fdjax.progress.alignment import Staged, Values, align, success_labels
-from fdjax.progress.proposal import Plan, Proposal, Stage
+from fdjax.progress.fitting import Fitted, LabelledProgress, fit_estimator, follow
+from fdjax.progress.labelled import LabelledEpisode, embed_ahead, with_outcomes
+from fdjax.progress.proposal import Proposal, Stage, TaskStages
 from fdjax.progress.rules import Summary, quality
-from fdjax.runtime.fusion import WORLD_MODEL
+from fdjax.progress.stages import staged
+from fdjax.runs.folder import open_run
+from fdjax.runtime.score.ensemble import WORLD_MODEL
+from fdjax.scoring.scorer import Heard, Scorer
 from fdjax.sim import generate
+from fdjax.sim.policy.training import train_policy
 
 Part = Literal["supervision", "labels", "channel"]
 Source = Literal["columns", "subtasks", "gripper", "proposal"]
@@ -91,28 +91,32 @@ class Benchmark:
         return Scorer(open_run(self.run("staged")))
 
     @cached_property
-    def pool(self) -> dict[str, list[Take]]:
+    def pool(self) -> dict[str, list[LabelledEpisode]]:
         pool, tasks = {}, ("place", "stack", "unstack")
         for name in ("train", "dev", *self.reported):
             path = self.dataset(f"natural-{name}", suite="natural", task=tasks, handover=0.5, **POOL[name])
             episodes = self.scorer.select(path, None)
             embed_ahead(self.scorer.encoder, episodes)
-            pool[name] = takes_of(episodes, None, all_successful=False)
+            pool[name] = with_outcomes(episodes, None, all_successful=False)
         return pool
 
     @cache  # noqa: B019
-    def examples(self, name: str, source: Source = "columns") -> list[Example]:
-        takes = self.pool[name]
+    def examples(self, name: str, source: Source = "columns") -> list[LabelledProgress]:
+        labelled_episodes = self.pool[name]
         if source == "proposal":
-            found = staged(takes, self.scorer, proposal=exact_proposal(list(staged(takes, None).values())))
+            found = staged(
+                labelled_episodes,
+                self.scorer,
+                proposal=exact_proposal(list(staged(labelled_episodes, None).values())),
+            )
         else:
-            found = staged(takes, self.scorer, source)
-        return list(map(Example, found, align(list(found.values()))))
+            found = staged(labelled_episodes, self.scorer, source)
+        return list(map(LabelledProgress, found, align(list(found.values()))))
 
     def supervised(self, supervision: Supervision, source: Source, seed: int) -> dict[str, Figures]:
         """Whatever labels it learns from, an estimator is measured against those from simulator state."""
-        lessons = [self.examples(name, source) for name in ("train", "dev")]
-        fitted = fit(self.scorer, ProgressSettings(supervision=supervision), seed, *lessons)
+        examples = [self.examples(name, source) for name in ("train", "dev")]
+        fitted = fit(self.scorer, ProgressSettings(supervision=supervision), seed, *examples)
         return {name: estimated(fitted, self.scorer, self.examples(name)) for name in self.reported}
 
     def labelled(self, name: str, source: Source) -> Figures:
@@ -128,10 +132,10 @@ class Benchmark:
             run = copytree(self.run("deployment"), Path(folder) / "run")
             fdjax.train_progress(run, demos, seed=seed)
             scorer = Scorer(open_run(run))
-        (centre, unit), cases, flagged = scorer.panel.cards["progress"].scale, {}, []
+        (centre, unit), cases, flagged = scorer.ensemble.cards["progress"].scale, {}, []
         for heard in self.world_model(scored):
-            followed = follow(scorer.panel.members["progress"], self.deployment, heard.episode)
-            world, label = heard.opinions[WORLD_MODEL].values, own_label(heard.episode)
+            followed = follow(scorer.ensemble.members["progress"], self.deployment, heard.episode)
+            world, label = heard.member_scores[WORLD_MODEL].values, own_label(heard.episode)
             level = (followed.shortfall[-len(world) :] - centre) / unit
             flagged.append(bool(Summary.of(followed.progress).failure))
             for name, scores in (
@@ -157,7 +161,7 @@ class Benchmark:
 
     @cache  # noqa: B019
     def world_model(self, dataset: Path) -> list[Heard]:
-        return list(self.deployment.hear(self.deployment.select(dataset, None)))
+        return list(self.deployment.member_scores(self.deployment.select(dataset, None)))
 
     def on_real(self, dataset: Path, seed: int) -> Figures:
         run = self.work / "cr5-banana"
@@ -165,7 +169,10 @@ class Benchmark:
             fdjax.train(dataset, run, config="small", episodes="0:40")
         scorer = Scorer(open_run(run))
         trained, dev, test = (
-            [Example(Take(e, True), success_labels(e.meta.length)) for e in scorer.select(dataset, episodes)]
+            [
+                LabelledProgress(LabelledEpisode(e, True), success_labels(e.meta.length))
+                for e in scorer.select(dataset, episodes)
+            ]
             for episodes in ("0:40", "40:50", "50:81")
         )
         fitted = fit(scorer, ProgressSettings(), seed, trained, dev)
@@ -173,7 +180,11 @@ class Benchmark:
 
 
 def fit(
-    scorer: Scorer, settings: ProgressSettings, seed: int, trained: list[Example], dev: list[Example]
+    scorer: Scorer,
+    settings: ProgressSettings,
+    seed: int,
+    trained: list[LabelledProgress],
+    dev: list[LabelledProgress],
 ) -> Fitted:
     with TemporaryDirectory() as folder:
         return fit_estimator(
@@ -188,21 +199,22 @@ def exact_proposal(episodes: Sequence[Staged]) -> Proposal:
         runs = list(episode.runs())
         if episode.success and len(runs) == len(dict(runs)) and episode.task not in plans:
             stages = [Stage(name=name, subgoal=name, frame=run.stop - 1) for name, run in runs]
-            plans[episode.task] = Plan(task=episode.task, episode=episode.episode_index, stages=stages)
+            plans[episode.task] = TaskStages(task=episode.task, episode=episode.episode_index, stages=stages)
     return Proposal(dataset="", tasks=list(plans.values()))
 
 
-def estimated(fitted: Fitted, scorer: Scorer, examples: Sequence[Example]) -> Figures:
-    followed = [follow(fitted.estimator, scorer, item.take.episode) for item in examples]
+def estimated(fitted: Fitted, scorer: Scorer, examples: Sequence[LabelledProgress]) -> Figures:
+    followed = [follow(fitted.estimator, scorer, item.labelled.episode) for item in examples]
     truth = [
-        Example(item.take, item.progress[own.rows]) for item, own in zip(examples, followed, strict=True)
+        LabelledProgress(item.labelled, item.progress[own.rows])
+        for item, own in zip(examples, followed, strict=True)
     ]
-    right = [own.done[-1] == item.take.success for item, own in zip(examples, followed, strict=True)]
+    right = [own.done[-1] == item.labelled.success for item, own in zip(examples, followed, strict=True)]
     return judged([own.progress for own in followed], truth) | {"done is right": float(np.mean(right))}
 
 
-def judged(curves: Sequence[Values], truth: Sequence[Example]) -> Figures:
-    found, successes = {}, np.array([item.take.success for item in truth])
+def judged(curves: Sequence[Values], truth: Sequence[LabelledProgress]) -> Figures:
+    found, successes = {}, np.array([item.labelled.success for item in truth])
     for name, success in (("successes", True), ("failures", False)):
         pairs = [(curves[index], truth[index].progress) for index in np.flatnonzero(successes == success)]
         if accuracy := Accuracy.of(pairs):

@@ -25,11 +25,11 @@ import tyro
 
 import fdjax
 from fdjax.data.episodes import Episode
-from fdjax.files import digest
-from fdjax.models.weights import initialised
-from fdjax.pipeline.embedding import Embedding, Outcome
-from fdjax.pipeline.survey import Demonstration
-from fdjax.pipeline.vae_stage import VaeStage
+from fdjax.nn.weights import initialised
+from fdjax.stages.embedding import Attempted, Embedding
+from fdjax.stages.survey import Demonstration
+from fdjax.stages.vae_stage import VaeStage
+from fdjax.storage.files import digest
 
 FPS, JOINTS = 30, [f"joint_{number}.pos" for number in range(6)]
 CAMERA = "observation.images.wrist"
@@ -78,11 +78,11 @@ def write_dataset(root: Path, episodes: int, random: np.random.Generator) -> Non
     (root / f"videos/{CAMERA}-0-0.mp4").touch()
 
 
-def store_zeros(embedding: Embedding, _: object, items: list[Demonstration]) -> Iterator[Outcome]:
+def store_zeros(embedding: Embedding, _: object, items: list[Demonstration]) -> Iterator[Attempted]:
     window = embedding.run.record.window
     latents = (window.rows, window.columns, window.channels)
     for item in items:
-        keys = map(embedding.encoder.key, embedding.footage(item))
+        keys = map(embedding.encoder.key, embedding.camera_frames(item))
         entries = [(embedding.encoder.cache, key, latents) for key in keys]
         entries.append((embedding.motions, embedding.motion_key(item), (window.action_features + 12,)))
         for cache, key, shape in entries:

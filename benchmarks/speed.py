@@ -73,8 +73,8 @@ def hardware() -> tuple[bool, str]:
     import jax
 
     from fdjax.bench.measure import device_name
-    from fdjax.data.threads import cores
-    from fdjax.training.devices import default_precision
+    from fdjax.cluster.devices import default_precision
+    from fdjax.storage.threads import cores
     from fdjax.training.flops import matrix_rate
 
     rate = f"{matrix_rate(default_precision()) / 1e9:,.0f} GFLOP/s in {default_precision()}"

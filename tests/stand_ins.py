@@ -20,7 +20,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import google_crc32c
 from huggingface_hub import constants
 
-from fdjax.remote.shared_cache import leave_buckets
+from fdjax.storage.shared_cache import leave_buckets
 
 BUCKET = "lab"
 _PAGE = 100

@@ -32,7 +32,7 @@ def main(archive: Path) -> None:
             shutil.copytree("run", "unfinished")
             raise KeyboardInterrupt
 
-        with mock.patch("fdjax.pipeline.train.store_held_out", keep_unfinished):
+        with mock.patch("fdjax.commands.train.store_held_out", keep_unfinished):
             try:
                 fdjax.train("data", "run", episodes="0:4", overrides=settings)
             except KeyboardInterrupt:

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 from fdjax.bench.measure import bench_run, bench_settings
 from fdjax.bench.timing import Timing
 from fdjax.bench.workloads import Rig
-from fdjax.files import digest
-from fdjax.pipeline.run import open_run
-from fdjax.training.devices import local_mesh
+from fdjax.cluster.devices import local_mesh
+from fdjax.runs.folder import open_run
+from fdjax.storage.files import digest
 
 Kind = Literal["Like for like", "Different models", "fdjax alone"]
 

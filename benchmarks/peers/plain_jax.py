@@ -10,11 +10,11 @@ import numpy as np
 
 from fdjax.bench.timing import race
 from fdjax.bench.workloads import Rig
-from fdjax.data.clips import Window
-from fdjax.detectors.inverse_transport import InverseTransport
-from fdjax.detectors.protocol import Lesson
+from fdjax.cluster.devices import AXIS, SPLIT, WHOLE, compiler_options, place
+from fdjax.detectors.protocol import Example
+from fdjax.detectors.world_model.inverse_transport import InverseTransport
 from fdjax.flow.matching import Velocity
-from fdjax.training.devices import AXIS, SPLIT, WHOLE, compiler_options, place
+from fdjax.runtime.score.windows import Window
 from fdjax.training.inference import Inference
 from peers.lines import Line, Setup, versus
 
@@ -74,13 +74,13 @@ def pmap(setup: Setup) -> Iterator[Line]:
 
 def pmapped_training(rig: Rig) -> Line:
     work, kernels = rig.train, rig.train_kernels()
-    state, lessons = place(kernels.start, WHOLE, rig.mesh), shares(Lesson.paired(rig.windows), rig)
-    step = pmapped(kernels.trainer.step, state, lessons, training=True)
+    state, examples = place(kernels.start, WHOLE, rig.mesh), shares(Example.paired(rig.windows), rig)
+    step = pmapped(kernels.trainer.step, state, examples, training=True)
 
     def steps() -> object:
         nonlocal state
         for _ in range(work.items // rig.size):
-            state = step(state, lessons)
+            state = step(state, examples)
         return state
 
     title = f"`small` train step against the same kernel under `jax.pmap`, {rig.mesh.size} x 24"

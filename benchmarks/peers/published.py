@@ -10,9 +10,9 @@ from torchdiffeq import odeint
 from transformers import AutoConfig, AutoModel
 
 from fdjax.config.settings import ModelSettings, VaeSettings
-from fdjax.models.dinov2 import TrunkShape
-from fdjax.models.layouts import WindowShape
-from fdjax.runtime.images import IMAGENET_MEAN, IMAGENET_STD
+from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.encoders.dinov2 import TrunkShape
+from fdjax.runtime.score.images import IMAGENET_MEAN, IMAGENET_STD
 
 
 def norm(x: Tensor) -> Tensor:

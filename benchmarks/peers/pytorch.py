@@ -14,11 +14,11 @@ import torch
 
 from fdjax.bench.timing import Timing, race
 from fdjax.bench.workloads import Rig
-from fdjax.data.cache import ArrayCache
-from fdjax.data.clips import tick_rows
 from fdjax.data.episodes import Dataset
-from fdjax.pipeline.conveyor import Conveyor
-from fdjax.runtime.conformal import Threshold
+from fdjax.data.windows.trajectories import tick_rows
+from fdjax.runtime.score.conformal import Threshold
+from fdjax.scoring.batch_scorer import BatchScorer
+from fdjax.storage.cache import ArrayCache
 from peers import published
 from peers.lines import Line, Setup, versus
 from peers.reading import recording
@@ -123,13 +123,13 @@ def video_to_alarm(setup: Setup) -> Iterator[Line]:
     small, paper = setup.rig("small", 128 if GPU else 8), setup.rig("paper", batch)
     episodes = Dataset(recording(setup), small.run.settings.data).episodes()
     frames = sum(len(tick_rows(episode, small.run.settings.model)) for episode in episodes)
-    conveyor = Conveyor(small.encoder, small.kernel, small.readout)
+    batch_scorer = BatchScorer(small.encoder, small.kernel, small.readout)
     threshold = Threshold.constant([np.ones(1)] * 19, 0.05)
 
     def ours() -> None:
         with TemporaryDirectory() as empty:
             small.encoder.cache = ArrayCache(Path(empty))
-            for watched in conveyor(episodes):
+            for watched in batch_scorer(episodes):
                 threshold.alarms(watched.reading.scores)
 
     record, path = paper.run.record, episodes[0].video("wrist").path

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from fdjax.data.clips import Clip, Motion
+from fdjax.data.formats.video import Image
 from fdjax.data.labels import Label
-from fdjax.data.video import Image
-from fdjax.data.writer import write_dataset
-from fdjax.models.layouts import WindowShape
+from fdjax.data.windows.trajectories import Clip, Motion
+from fdjax.data.writing.lerobot import write_dataset
+from fdjax.detectors.world_model.layouts import WindowShape
 
 JOINTS = tuple(f"joint{index}.pos" for index in range(6))
 FPS, HEIGHT, WIDTH = 30, 480, 640

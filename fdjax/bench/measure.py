@@ -16,18 +16,18 @@ import psutil
 from jax.sharding import Mesh
 
 from fdjax.bench.made_up import FPS, random_dataset
-from fdjax.bench.stages import STAGES, Stage
+from fdjax.bench.stages import STAGES, Component
 from fdjax.bench.timing import Timing, elapsed, race
 from fdjax.bench.untrained import offline_trunk, untrained_run
 from fdjax.bench.workloads import Rig, Workload
+from fdjax.cluster.devices import default_precision, default_preset, local_mesh
 from fdjax.config.compute import Precision
 from fdjax.config.loading import Overrides, load_settings, override
 from fdjax.config.settings import Settings
 from fdjax.data.episodes import Dataset
-from fdjax.data.threads import cores
 from fdjax.errors import UserError
-from fdjax.pipeline.run import Run, package_versions
-from fdjax.training.devices import default_precision, default_preset, local_mesh
+from fdjax.runs.folder import Run, package_versions
+from fdjax.storage.threads import cores
 from fdjax.training.flops import matrix_rate
 
 _log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ _DEMONSTRATION_TICKS = 1400
 
 @dataclass(frozen=True)
 class Case:
-    stage: Stage
+    stage: Component
     config: str
     precision: Precision
     devices: int
@@ -86,7 +86,7 @@ class Report:
 def bench(
     configs: Sequence[str] = (),
     *,
-    stages: Sequence[Stage] = STAGES,
+    stages: Sequence[Component] = STAGES,
     batches: Sequence[int] = (),
     precisions: Sequence[Precision] = (),
     devices: Sequence[int] = (),
@@ -131,7 +131,7 @@ def device_name() -> str:
     return platform.machine() + " CPU" if jax.default_backend() == "cpu" else jax.devices()[0].device_kind
 
 
-def _check(stages: Sequence[Stage], devices: Sequence[int], seconds: float) -> None:
+def _check(stages: Sequence[Component], devices: Sequence[int], seconds: float) -> None:
     if not stages or not set(stages) <= set(STAGES):
         raise UserError(f"Give --stages some of {', '.join(STAGES)}.")
     if not 0 <= seconds < math.inf:
@@ -161,7 +161,7 @@ def _check_cases(settings: Settings, cases: Sequence[Case]) -> None:
 def _cases(
     name: str,
     settings: Settings,
-    stages: Sequence[Stage],
+    stages: Sequence[Component],
     batches: Sequence[int],
     precisions: Sequence[Precision],
     devices: Sequence[int],
@@ -198,7 +198,7 @@ def _measure(
         yield Row(**vars(case), figures=figures)
 
 
-def _workload(rig: Rig, stage: Stage, video: Path) -> Workload:
+def _workload(rig: Rig, stage: Component, video: Path) -> Workload:
     if stage != "decode":
         return getattr(rig, stage)
     if not video.is_dir():

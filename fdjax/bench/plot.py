@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from fdjax.bench.measure import Report, Row
 from fdjax.bench.stages import UNITS
-from fdjax.files import atomic
+from fdjax.storage.files import atomic
 
 _COLUMNS = 3
 

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-Stage = Literal["decode", "trunk", "vae", "scorer", "pixels", "train"]
+Component = Literal["decode", "trunk", "vae", "scorer", "pixels", "train"]
 """`pixels` is the whole way from resized frames on the host to scores."""
 
-UNITS: dict[Stage, str] = {
+UNITS: dict[Component, str] = {
     "decode": "frames",
     "trunk": "frames",
     "vae": "frames",

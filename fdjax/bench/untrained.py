@@ -12,17 +12,17 @@ from fdjax.bench.made_up import JOINTS, random_clip
 from fdjax.config.settings import Settings, TrunkSettings
 from fdjax.data.robot import Robot
 from fdjax.detectors.choice import build_detector
+from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.encoders.dinov2 import PATCH, Dinov2, TrunkShape
+from fdjax.encoders.dinov2_weights import trunk_shape
+from fdjax.encoders.vae import Vae
 from fdjax.errors import UserError
-from fdjax.files import read_json
-from fdjax.models.dinov2 import PATCH, Dinov2, TrunkShape
-from fdjax.models.dinov2_weights import trunk_shape
-from fdjax.models.layouts import WindowShape
-from fdjax.models.vae import Vae
-from fdjax.models.weights import initialised, tensors_of
-from fdjax.pipeline.held_out import store_held_out
-from fdjax.pipeline.run import Record, Run, write_record
-from fdjax.pipeline.tensor_files import write_tensors
-from fdjax.runtime.reference import Reference
+from fdjax.nn.weights import initialised, tensors_of
+from fdjax.runs.folder import Record, Run, write_record
+from fdjax.runs.held_out import store_held_out
+from fdjax.runs.tensor_files import write_tensors
+from fdjax.runtime.score.reference import Reference
+from fdjax.storage.files import read_json
 
 _WIDTH_AND_DEPTH = {"small": (384, 12), "base": (768, 12), "large": (1024, 24)}
 _HEAD_WIDTH = 64

@@ -11,21 +11,22 @@ import numpy as np
 from jax.sharding import Mesh
 
 from fdjax.bench.made_up import random_clip
-from fdjax.data.clips import Clip, Window, tick_rows
+from fdjax.cluster.devices import SPLIT, default_steps_per_dispatch, place
 from fdjax.data.episodes import Episode
-from fdjax.data.threads import mapped
+from fdjax.data.windows.trajectories import Clip, tick_rows
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.inverse_transport import InverseTransport
-from fdjax.detectors.protocol import Detector, Lesson
-from fdjax.models.weights import restored
-from fdjax.pipeline.conveyor import Conveyor, evidence_kernel
-from fdjax.pipeline.detector_stage import noisy_loss
-from fdjax.pipeline.encoder import Encoder, Footage
-from fdjax.pipeline.run import Run
-from fdjax.pipeline.tensor_files import read_tensors
-from fdjax.runtime.readout import Readout, Scales
-from fdjax.runtime.reference import Reference
-from fdjax.training.devices import SPLIT, default_steps_per_dispatch, place
+from fdjax.detectors.protocol import Detector, Example
+from fdjax.detectors.world_model.inverse_transport import InverseTransport
+from fdjax.nn.weights import restored
+from fdjax.runs.encoder import CameraFrames, Encoder
+from fdjax.runs.folder import Run
+from fdjax.runs.tensor_files import read_tensors
+from fdjax.runtime.score.readout import Readout, Scales
+from fdjax.runtime.score.reference import Reference
+from fdjax.runtime.score.windows import Window
+from fdjax.scoring.batch_scorer import BatchScorer, evidence_kernel
+from fdjax.stages.detector_stage import noisy_loss
+from fdjax.storage.threads import mapped
 from fdjax.training.feed import loads
 from fdjax.training.flops import count_flops, flops_of
 from fdjax.training.inference import Inference, host_threads
@@ -98,7 +99,7 @@ class Rig:
             return sum(
                 1
                 for _ in self.encoder.frames(
-                    Footage.of(episode, episode.dataset.cameras[0], rows), 0, len(rows)
+                    CameraFrames.of(episode, episode.dataset.cameras[0], rows), 0, len(rows)
                 )
             )
 
@@ -130,7 +131,7 @@ class Rig:
         """The detector's steps of one dispatch, with the optimiser, on batches that are on the devices."""
         settings, kernels = self.run.settings, self.train_kernels()
         steps = settings.cluster.steps_per_dispatch or default_steps_per_dispatch()
-        load = next(loads([Lesson.paired(self.windows)] * steps, [steps], steps, self.mesh))
+        load = next(loads([Example.paired(self.windows)] * steps, [steps], steps, self.mesh))
         state = kernels.sharding.spread(kernels.start, self.mesh)
         step = self._compiled(kernels.steps, state, *load.arguments)
 
@@ -150,7 +151,7 @@ class Rig:
         ticks = _USUAL_TICKS if quick else 4 * max(self.size, self.run.windowing.lead + 1)
         episodes = max(128 * self.size // ticks, 1) if quick else 1
         motion = random_clip(shape, ticks, self._random).motion
-        conveyor = Conveyor(self.encoder, self.kernel, self.readout)
+        batch_scorer = BatchScorer(self.encoder, self.kernel, self.readout)
 
         def chunks() -> Iterator[np.ndarray]:
             for _ in range(shape.cameras):
@@ -159,7 +160,7 @@ class Rig:
         def call() -> int:
             embedded = self.encoder.encode_all((None, chunks()) for _ in range(episodes))
             clips = (Clip(tuple(np.split(latents, shape.cameras)), motion) for _, latents in embedded)
-            return sum(1 for _ in conveyor.watch(clips))
+            return sum(1 for _ in batch_scorer.watch(clips))
 
         per_episode = shape.cameras * ticks * (trunk.flops + vae.flops)
         per_episode += (ticks - self.run.windowing.lead) * scorer.flops

@@ -10,10 +10,10 @@ import tyro
 from fdjax.errors import UserError
 
 Overrides = dict[str, object]
-RunFolder = Annotated[
+RunArgument = Annotated[
     str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN", help="The folder that train wrote, or gs://...")
 ]
-DatasetFolder = Annotated[
+DatasetArgument = Annotated[
     str,
     tyro.conf.Positional,
     tyro.conf.arg(metavar="DATASET", help="A folder, a hub id such as user/dataset, or gs://..."),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 from rich.filesize import decimal
 
-from fdjax.bench.stages import STAGES, UNITS, Stage
+from fdjax.bench.stages import STAGES, UNITS, Component
 from fdjax.cli.arguments import Overrides
 from fdjax.cli.output import print_json, print_table
 from fdjax.config.compute import Precision
@@ -16,7 +16,7 @@ from fdjax.errors import UserError
 if TYPE_CHECKING:
     from fdjax.bench.measure import Row
 
-_HEADER = ("Stage", "Config", "Precision", "Batch", "A second (quartiles)", "Compile", "GFLOP/s", "Share")
+_HEADER = ("Component", "Config", "Precision", "Batch", "A second (quartiles)", "Compile", "GFLOP/s", "Share")
 _MEMORY = ("Device", "Process")
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -27,7 +27,7 @@ class Bench:
 
     config: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME|FILE ...")] = ()
     """Presets or YAML files. Default: this machine's preset."""
-    stages: tuple[Stage, ...] = STAGES
+    stages: tuple[Component, ...] = STAGES
     """pixels is the whole way from resized frames to scores."""
     batches: Annotated[tuple[int, ...], tyro.conf.arg(metavar="N ...")] = ()
     """Items on each device. Default: the config's."""

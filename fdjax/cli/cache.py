@@ -10,7 +10,7 @@ from fdjax.cli.arguments import Overrides, refuse
 from fdjax.cli.output import print_table
 
 if TYPE_CHECKING:
-    from fdjax.data.pruning import CacheUsage
+    from fdjax.storage.pruning import CacheUsage
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Cache:
     """Show what would go, and remove nothing."""
 
     def __call__(self, overrides: Overrides) -> None:
-        from fdjax.data.pruning import prune_cache
+        from fdjax.storage.pruning import prune_cache
 
         refuse(overrides)
         for usage in prune_cache(older_than_days=self.older_than, max_gb=self.max_gb, dry_run=self.dry_run):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import fdjax
-from fdjax.cli.arguments import DatasetFolder, EpisodeIds, LabelsFile, Overrides, RunFolder
+from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, RunArgument
 from fdjax.errors import UserError
 
 
@@ -11,8 +11,8 @@ from fdjax.errors import UserError
 class Calibrate:
     """Set the alarm threshold from successful rollouts of the policy that will be watched."""
 
-    run: RunFolder
-    dataset: DatasetFolder
+    run: RunArgument
+    dataset: DatasetArgument
     labels: LabelsFile = None
     all_successful: bool = False
     """State that every episode succeeded."""

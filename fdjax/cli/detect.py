@@ -7,7 +7,7 @@ from typing import Annotated
 import tyro
 
 import fdjax
-from fdjax.cli.arguments import DatasetFolder, EpisodeIds, Overrides, RunFolder, joined
+from fdjax.cli.arguments import DatasetArgument, EpisodeIds, Overrides, RunArgument, joined
 from fdjax.cli.hosts import LaunchFlags
 from fdjax.cli.output import fail_if_unscored, print_json, print_table
 from fdjax.config.detector import PROBES, DetectorKind
@@ -79,8 +79,8 @@ class Train:
 class Validate:
     """Say whether the camera and the model are good enough, from successes that it was not trained on."""
 
-    run: RunFolder
-    dataset: DatasetFolder
+    run: RunArgument
+    dataset: DatasetArgument
     episodes: EpisodeIds = None
     json: bool = False
     """Print JSON."""
@@ -109,8 +109,8 @@ class Validate:
 class Score:
     """Write a score for every frame, with alarms once the run is calibrated."""
 
-    run: RunFolder
-    dataset: DatasetFolder
+    run: RunArgument
+    dataset: DatasetArgument
     out: Annotated[Path, tyro.conf.arg(metavar="FILE.parquet")]
     """The scores file."""
     episodes: EpisodeIds = None
@@ -160,6 +160,6 @@ class Score:
 
 def _leading() -> bool:
     """One host prints the result."""
-    from fdjax.training import hosts
+    from fdjax.cluster import hosts
 
     return hosts.leading()

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 import fdjax
-from fdjax.cli.arguments import DatasetFolder, EpisodeIds, LabelsFile, Overrides, RunFolder
+from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, RunArgument
 from fdjax.cli.output import fail_if_unscored, print_table
 
 if TYPE_CHECKING:
-    from fdjax.pipeline.evaluate import Evaluation
+    from fdjax.commands.evaluate import Evaluation
 
 _RANKED = 10
 
@@ -20,8 +20,8 @@ _RANKED = 10
 class Evaluate:
     """Write metrics and an HTML report with every episode's video. Without labels, rank the episodes."""
 
-    run: RunFolder
-    dataset: DatasetFolder
+    run: RunArgument
+    dataset: DatasetArgument
     out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
     """The folder for metrics.json and report.html."""
     labels: LabelsFile = None

@@ -7,14 +7,14 @@ from typing import Annotated
 import tyro
 
 import fdjax
-from fdjax.cli.arguments import Overrides, RunFolder, refuse
+from fdjax.cli.arguments import Overrides, RunArgument, refuse
 
 
 @dataclass
 class Export:
     """Write a bundle that watches a live robot with PyTorch alone. Needs the extra `export`."""
 
-    run: RunFolder
+    run: RunArgument
     out: Annotated[Path, tyro.conf.arg(metavar="BUNDLE")]
     """A new folder, or a bundle to replace. What the robot wrote into that one is kept."""
     dataset: Annotated[Path | None, tyro.conf.arg(metavar="DATASET")] = None

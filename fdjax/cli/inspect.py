@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
-from fdjax.cli.arguments import DatasetFolder, EpisodeIds, LabelsFile, Overrides, joined
+from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, joined
 from fdjax.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
-    from fdjax.data.examination import Problem
-    from fdjax.data.inspection import Inspection, Joint, View
-    from fdjax.pipeline.inspect import CollectionInspection
+    from fdjax.commands.inspect import CollectionInspection
+    from fdjax.data.inspection.examination import Problem
+    from fdjax.data.inspection.summary import Inspection, Joint, View
 
 _TASKS_SHOWN = 5
 
@@ -24,7 +24,7 @@ _TASKS_SHOWN = 5
 class Inspect:
     """Say what a dataset or a collection holds, what is wrong with it, and whether it is fit to train on."""
 
-    dataset: DatasetFolder
+    dataset: DatasetArgument
     episodes: EpisodeIds = None
     camera: Annotated[list[list[str]], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="NAME...")] = field(
         default_factory=list
@@ -41,7 +41,7 @@ class Inspect:
     """Print JSON."""
 
     def __call__(self, overrides: Overrides) -> None:
-        from fdjax.pipeline.inspect import CollectionInspection, inspect
+        from fdjax.commands.inspect import CollectionInspection, inspect
 
         cameras = ",".join(name for names in self.camera for name in names) or None
         result = inspect(

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 import fdjax
-from fdjax.cli.arguments import DatasetFolder, EpisodeIds, LabelsFile, Overrides, RunFolder
+from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, RunArgument
 from fdjax.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
-    from fdjax.evaluation.separation import Separability as Result
+    from fdjax.probes.separation import Separability as Result
 
 
 @dataclass
 class Separability:
     """Say whether a policy's hidden states tell its failures from its successes, before training a probe."""
 
-    dataset: DatasetFolder
+    dataset: DatasetArgument
     features: Annotated[str, tyro.conf.arg(metavar="NAME")]
     """A column, or a folder under features/, with a vector for each frame."""
     labels: LabelsFile = None
@@ -36,7 +36,7 @@ class Separability:
 class Fuse:
     """Put probes, or the progress estimator, under one threshold with a run's world model."""
 
-    run: RunFolder
+    run: RunArgument
     members: Annotated[list[str], tyro.conf.Positional, tyro.conf.arg(metavar="MEMBER...")]
     """A probe's run, or `progress` for the estimator of RUN."""
     out: Annotated[str, tyro.conf.arg(metavar="FUSED")]

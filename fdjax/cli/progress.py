@@ -7,7 +7,15 @@ from typing import Annotated
 import tyro
 
 import fdjax
-from fdjax.cli.arguments import DatasetFolder, EpisodeIds, LabelsFile, Overrides, RunFolder, joined, refuse
+from fdjax.cli.arguments import (
+    DatasetArgument,
+    EpisodeIds,
+    LabelsFile,
+    Overrides,
+    RunArgument,
+    joined,
+    refuse,
+)
 from fdjax.cli.output import fail_if_unscored, print_json, print_table
 from fdjax.config.progress import StageSource, Supervision
 
@@ -22,7 +30,7 @@ class Propose:
     It sends the task's text and some frames to the endpoint. A key is read from FDJAX_VLM_KEY.
     """
 
-    dataset: DatasetFolder
+    dataset: DatasetArgument
     out: Annotated[Path, tyro.conf.arg(metavar="FILE.yaml")]
     """A new file for the proposal."""
     endpoint: Annotated[str, tyro.conf.arg(metavar="URL")]
@@ -61,7 +69,7 @@ class Propose:
 class Stages:
     """Write a table with each frame's stage, and its distance to that stage's subgoal."""
 
-    dataset: DatasetFolder
+    dataset: DatasetArgument
     out: Annotated[Path, tyro.conf.arg(metavar="TABLE")]
     """A new CSV or parquet file."""
     run: Annotated[str | None, tyro.conf.arg(metavar="RUN")] = None
@@ -111,8 +119,8 @@ class Train:
     Any setting of the section `progress` can be given too, as in --progress.width 128.
     """
 
-    run: RunFolder
-    dataset: DatasetFolder
+    run: RunArgument
+    dataset: DatasetArgument
     table: Annotated[Path | None, tyro.conf.arg(metavar="TABLE")] = None
     """The dataset's table from `progress stages` or `progress label`. Default: both are run."""
     supervision: Supervision | None = None
@@ -146,8 +154,8 @@ class Train:
 class Detect:
     """Say which episodes failed, by the published rule: progress fell, or ended below one half."""
 
-    run: RunFolder
-    dataset: DatasetFolder
+    run: RunArgument
+    dataset: DatasetArgument
     labels: LabelsFile = None
     episodes: EpisodeIds = None
     json: bool = False
@@ -188,8 +196,8 @@ class Detect:
 class Rank:
     """Rank episodes by their progress, and list the best for --episodes or LeRobot's --dataset.episodes."""
 
-    run: RunFolder
-    dataset: DatasetFolder
+    run: RunArgument
+    dataset: DatasetArgument
     out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
     """The folder for ranking.csv and episodes.txt."""
     top: Annotated[int | None, tyro.conf.arg(metavar="N")] = None

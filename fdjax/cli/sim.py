@@ -84,7 +84,7 @@ class TrainPolicy:
     seed: int = 0
 
     def __call__(self, overrides: Overrides) -> None:
-        from fdjax.pipeline.policy import train_policy
+        from fdjax.sim.policy.training import train_policy
 
         refuse(overrides)
         train_policy(self.out, demos=self.demos, steps=self.steps, seed=self.seed)
@@ -161,6 +161,6 @@ def as_one_word(arguments: list[str]) -> list[str]:
 def _policy(name: str) -> Policy:
     if not Path(name).is_dir() and (":" in name or name.endswith(".py")):
         return plug_in(name, Policy)
-    from fdjax.pipeline.learned_policy import LearnedPolicy
+    from fdjax.sim.policy.learned import LearnedPolicy
 
     return LearnedPolicy(name)

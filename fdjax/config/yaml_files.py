@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from fdjax.errors import UserError
-from fdjax.files import read_text
+from fdjax.storage.files import read_text
 
 _MAX_FILE_BYTES = 1_000_000
 _MAX_VALUES = 100_000

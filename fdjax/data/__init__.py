@@ -1,1 +1,1 @@
-"""Episodes, labels, the latent cache and training windows."""
+"""Datasets, their episodes and their labels."""

@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fdjax.config.data import DataSettings
-from fdjax.data.curation import WRIST, Judgments, read_judgments
 from fdjax.data.demonstrations import check_demonstrations, is_demonstration
 from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.formats.curation import WRIST, Judgments, read_judgments
 from fdjax.data.members import Member, find_members
-from fdjax.data.selection import Episodes, list_cameras, select_episodes, short_name
-from fdjax.data.sources import Folder, Source
+from fdjax.data.selection import Episodes, list_cameras, select_episodes
 from fdjax.errors import UserError
-from fdjax.files import StorageError
 from fdjax.progress_bar import track
-from fdjax.remote.bucket import in_parallel
+from fdjax.runtime.score.robot import short_name
+from fdjax.storage.bucket import in_parallel
+from fdjax.storage.files import StorageError
+from fdjax.storage.sources import Folder, Source
 
 _log = logging.getLogger(__name__)
 

@@ -12,10 +12,11 @@ import pyarrow as pa
 from jaxtyping import Float, Int, Shaped
 
 from fdjax.config.data import DataSettings
-from fdjax.data.columns import element_names, find_columns, finite_numbers
-from fdjax.data.curation import wrist_cameras
-from fdjax.data.formats import open_reader
-from fdjax.data.metadata import EpisodeMeta
+from fdjax.data.formats.choice import open_reader
+from fdjax.data.formats.columns import element_names, find_columns, finite_numbers
+from fdjax.data.formats.curation import wrist_cameras
+from fdjax.data.formats.protocol import EpisodeMeta
+from fdjax.data.formats.video import Image, VideoSpan, decode_image
 from fdjax.data.selection import (
     Episodes,
     default_camera,
@@ -23,10 +24,9 @@ from fdjax.data.selection import (
     list_cameras,
     select_episodes,
 )
-from fdjax.data.sources import Folder, Source, open_source
-from fdjax.data.video import Image, VideoSpan, decode_image
 from fdjax.errors import EpisodeError, UserError
-from fdjax.files import digest, file_digest
+from fdjax.storage.files import digest, file_digest
+from fdjax.storage.sources import Folder, Source, open_source
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fdjax.data.lerobot_metadata import INFO
-from fdjax.data.sources import Source, open_source
+from fdjax.data.formats.lerobot_metadata import INFO
+from fdjax.storage.sources import Source, open_source
 
 _MAX_DEPTH = 4
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fdjax.data.clips import Motion
 from fdjax.data.robot import Robot
-from fdjax.runtime.body import other_units, plain_names
+from fdjax.data.windows.trajectories import Motion
+from fdjax.runtime.score.robot import other_units, plain_names
 
 _STATISTICS = ("action_scale", "state_mean", "state_scale", "action_size", "state_size")
 

@@ -11,8 +11,8 @@ from jaxtyping import Float
 from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset, Episode, Rows
 from fdjax.errors import EpisodeError, UserError
-from fdjax.runtime.actions import frames_at_rate
-from fdjax.runtime.body import Body, origins_of, other_units, plain_names
+from fdjax.runtime.score.actions import frames_at_rate
+from fdjax.runtime.score.robot import RobotSpec, origins_of, other_units, plain_names
 
 _SAMPLE_EPISODES = 200
 _SAMPLE_ROWS = 500
@@ -24,7 +24,7 @@ _SWITCH_VALUES = 2
 
 
 @dataclass(frozen=True)
-class Robot(Body):
+class Robot(RobotSpec):
     def describe_actions(self) -> str:
         targets = int(self.absolute.sum())
         parts = [

@@ -12,9 +12,9 @@ from jaxtyping import Float
 from fdjax.data.episodes import Episode
 from fdjax.data.labels import read_labels
 from fdjax.errors import EpisodeError, UserError
-from fdjax.files import digest
 from fdjax.progress_bar import track
-from fdjax.runtime.actions import frames_at_rate
+from fdjax.runtime.score.actions import frames_at_rate
+from fdjax.storage.files import digest
 
 _log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from fdjax.errors import UserError
-from fdjax.runtime.body import short_name
+from fdjax.runtime.score.robot import short_name
 
 Episodes = str | Iterable[int] | None
 """Episode ids, or text such as `3,7,20:30`; None for all."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fdjax.errors import UserError
-from fdjax.files import read_text
+from fdjax.storage.files import read_text
 
 _SUCCESS = {"1", "true", "t", "yes", "y", "success", "successful", "succeeded", "pass", "passed"}
 _FAILURE = {"0", "false", "f", "no", "n", "failure", "fail", "failed", "unsuccessful", "suboptimal"}

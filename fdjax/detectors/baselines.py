@@ -9,13 +9,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.compute import ScoreSettings
 from fdjax.config.settings import ModelSettings
-from fdjax.data.clips import Window
-from fdjax.detectors.protocol import Detector, Evidence, Lesson
+from fdjax.detectors.frame_network import FrameNetwork
+from fdjax.detectors.protocol import Detector, Evidence, Example
+from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.world_model.network import Frames
 from fdjax.flow.matching import flow_matching_loss
-from fdjax.models.frame_network import FrameNetwork
-from fdjax.models.layouts import WindowShape
-from fdjax.models.weights import Init
-from fdjax.models.world_model import Frames
+from fdjax.nn.weights import Init
+from fdjax.runtime.score.windows import Window
 
 _NEIGHBOURS = 4096
 _RANDOM_FEATURES = 32
@@ -27,8 +27,8 @@ class LogpZO(Detector):
     def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         self.network = FrameNetwork(shape, shape.channels, settings, dtype, init)
 
-    def loss(self, lesson: Lesson, key: PRNGKeyArray) -> Float[Array, ""]:
-        return flow_matching_loss(self.network, lesson.window.target, key)
+    def loss(self, example: Example, key: PRNGKeyArray) -> Float[Array, ""]:
+        return flow_matching_loss(self.network, example.window.target, key)
 
     def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
         # The published flow starts at the data; ours ends there, so its velocity has the other sign.
@@ -45,8 +45,8 @@ class RandomDistillation(Detector):
         # Not parameters, so that weight decay leaves them alone too.
         self.teacher = nnx.List([nnx.Variable(leaf) for leaf in leaves])
 
-    def loss(self, lesson: Lesson, key: PRNGKeyArray) -> Float[Array, ""]:
-        return jnp.square(self._error(lesson.window.target)).mean()
+    def loss(self, example: Example, key: PRNGKeyArray) -> Float[Array, ""]:
+        return jnp.square(self._error(example.window.target)).mean()
 
     def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
         return Evidence.of(self._error(window.target))
@@ -69,8 +69,8 @@ class NearestNeighbour(Detector):
     def remember(self, windows: Window) -> None:
         self.frames = nnx.Variable(np.resize(windows.target, self.frames[...].shape))
 
-    def loss(self, lesson: Lesson, key: PRNGKeyArray) -> Float[Array, ""]:
-        return self.evidence(lesson.window, ScoreSettings()).surprise.mean()
+    def loss(self, example: Example, key: PRNGKeyArray) -> Float[Array, ""]:
+        return self.evidence(example.window, ScoreSettings()).surprise.mean()
 
     def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:
         known = self.frames[...]

@@ -4,11 +4,11 @@ import jax.numpy as jnp
 
 from fdjax.config.settings import Settings
 from fdjax.detectors.baselines import LogpZO, NearestNeighbour, RandomDistillation
-from fdjax.detectors.inverse_transport import InverseTransport
 from fdjax.detectors.protocol import Detector
+from fdjax.detectors.world_model.inverse_transport import InverseTransport
+from fdjax.detectors.world_model.layouts import WindowShape
 from fdjax.errors import UserError
-from fdjax.models.layouts import WindowShape
-from fdjax.models.weights import Init
+from fdjax.nn.weights import Init
 
 
 def build_detector(shape: WindowShape, settings: Settings, init: Init) -> Detector:

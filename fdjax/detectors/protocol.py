@@ -10,16 +10,16 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.compute import ScoreSettings
-from fdjax.data.clips import Window
+from fdjax.runtime.score.windows import Window
 
 
-class Lesson(NamedTuple):
+class Example(NamedTuple):
     window: Window
     decoy: Float[Any, "*batch horizon feature"]
     """Another window's actions."""
 
     @classmethod
-    def paired(cls, windows: Window) -> "Lesson":
+    def paired(cls, windows: Window) -> "Example":
         """On the host, within the global batch, so that the pairs are the same on any number of devices."""
         return cls(windows, np.roll(windows.actions, 1, axis=0))
 
@@ -27,7 +27,7 @@ class Lesson(NamedTuple):
 class Evidence(NamedTuple):
     surprise: Float[Any, "*batch camera rows columns"]
     """Not negative. Its sum over a camera's patches is the method's published score."""
-    latitude: Float[Any, "*batch camera"]
+    log_std: Float[Any, "*batch camera"]
     """The mean log of the spread that the forecast allowed; 0 for a model without one."""
 
     @classmethod
@@ -45,14 +45,14 @@ class Detector(nnx.Module):
         """Take what needs no gradient from a batch of training windows."""
 
     @abstractmethod
-    def loss(self, lesson: Lesson, key: PRNGKeyArray) -> Float[Array, ""]: ...
+    def loss(self, example: Example, key: PRNGKeyArray) -> Float[Array, ""]: ...
 
     @abstractmethod
     def evidence(self, window: Window, settings: ScoreSettings) -> Evidence: ...
 
 
-def batch_loss(detector: Detector, lessons: Lesson, keys: PRNGKeyArray) -> Float[Array, ""]:
-    return jax.vmap(detector.loss)(lessons, keys).mean()
+def batch_loss(detector: Detector, examples: Example, keys: PRNGKeyArray) -> Float[Array, ""]:
+    return jax.vmap(detector.loss)(examples, keys).mean()
 
 
 def batch_evidence(detector: Detector, windows: Window, settings: ScoreSettings) -> Evidence:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fdjax.evaluation.metrics import Case
-from fdjax.runtime.conformal import Threshold
+from fdjax.runtime.score.conformal import Threshold
 
 ALPHAS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 

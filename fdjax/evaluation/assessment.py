@@ -22,7 +22,7 @@ from fdjax.evaluation.metrics import (
     under_threshold,
 )
 from fdjax.evaluation.verdicts import Entry, in_order, judge
-from fdjax.runtime.conformal import Threshold, episodes_needed
+from fdjax.runtime.score.conformal import Threshold, episodes_needed
 
 Metrics = dict[str, Any]
 """metrics.json, as docs/evaluation.md describes it."""

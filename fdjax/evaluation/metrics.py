@@ -11,7 +11,7 @@ from scipy.stats import beta, norm, rankdata
 
 from fdjax.data.labels import Label
 from fdjax.evaluation.curves import Curve
-from fdjax.runtime.conformal import Threshold, episodes_needed
+from fdjax.runtime.score.conformal import Threshold, episodes_needed
 
 DRAWS = 200
 

@@ -12,13 +12,13 @@ from jinja2 import Environment, StrictUndefined
 from fdjax.errors import UserError
 from fdjax.evaluation import wording
 from fdjax.evaluation.assessment import MARK, Assessment
-from fdjax.evaluation.reels import HEAT_LEVELS, Media, Reel, pack, qualities
-from fdjax.files import atomic
+from fdjax.evaluation.media import HEAT_LEVELS, Media, PackedMedia, pack, qualities
 from fdjax.progress_bar import track
+from fdjax.storage.files import atomic
 
 _METRICS, _REPORT = "metrics.json", "report.html"
 _MARKS = {_METRICS: f'"{MARK}"', _REPORT: '<meta name="generator" content="fdjax.report">'}
-_SCRIPTS = ("elements.js", "reels.js", "chart.js", "stage.js", "player.js", "list.js", "main.js")
+_SCRIPTS = ("elements.js", "media.js", "chart.js", "stage.js", "player.js", "list.js", "main.js")
 
 
 def check_replaceable(out: Path) -> None:
@@ -56,7 +56,7 @@ def write_report(
             "rate": rate,
             "heatLevels": HEAT_LEVELS,
         },
-        reels=_reels(assessment, media_of, len(views), rate),
+        packed_media=_packed_media(assessment, media_of, len(views), rate),
     )
     with atomic(out / _METRICS) as metrics_file, atomic(out / _REPORT) as report_file:
         metrics_file.write_text(json.dumps(metrics, indent=1, allow_nan=False) + "\n", encoding="utf-8")
@@ -67,9 +67,9 @@ def write_report(
     return out / _METRICS, out / _REPORT
 
 
-def _reels(
+def _packed_media(
     assessment: Assessment, media_of: Callable[[int], Media], views: int, rate: float
-) -> Iterator[Reel]:
+) -> Iterator[PackedMedia]:
     rows = assessment.metrics["episodes"]
     curves = [assessment.curves[row["episode_index"]] for row in rows if row["outcome"] != "unscored"]
     planned = qualities([len(curve.scores) * views for curve in curves])

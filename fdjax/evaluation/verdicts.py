@@ -8,9 +8,9 @@ import numpy as np
 
 from fdjax.data.labels import Label
 from fdjax.evaluation.curves import Curve, Unscored
-from fdjax.runtime.conformal import Threshold
+from fdjax.runtime.score.conformal import Threshold
 
-Outcome = Literal[
+Finding = Literal[
     "unscored",
     "missed",
     "false_alarm",
@@ -52,7 +52,7 @@ class Verdict:
     """An episode's row in metrics.json."""
 
     episode_index: int
-    outcome: Outcome
+    outcome: Finding
     task: str
     policy: str
     success: bool | None
@@ -121,12 +121,12 @@ def in_order(verdicts: Iterable[Verdict]) -> list[Verdict]:
     def key(verdict: Verdict) -> tuple[int, float, int]:
         height = next(value for value in (verdict.margin, verdict.peak, np.inf) if value is not None)
         rising = verdict.outcome in ("missed", "failure")
-        return get_args(Outcome).index(verdict.outcome), height if rising else -height, verdict.episode_index
+        return get_args(Finding).index(verdict.outcome), height if rising else -height, verdict.episode_index
 
     return sorted(verdicts, key=key)
 
 
-def _outcome(entry: Entry, has_threshold: bool, alarm: bool, detected: bool) -> Outcome:
+def _outcome(entry: Entry, has_threshold: bool, alarm: bool, detected: bool) -> Finding:
     if entry.label is None:
         return "ranked" if not has_threshold else "alarm" if alarm else "no_alarm"
     if entry.excluded:

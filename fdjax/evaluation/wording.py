@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fdjax.evaluation.assessment import Metrics
-from fdjax.evaluation.verdicts import Outcome
+from fdjax.evaluation.verdicts import Finding
 
-OUTCOMES: dict[Outcome, str] = {
+OUTCOMES: dict[Finding, str] = {
     "unscored": "Not scored",
     "missed": "Missed",
     "false_alarm": "False alarm",

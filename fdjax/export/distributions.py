@@ -8,7 +8,7 @@ from pathlib import Path
 import fdjax.runtime
 from fdjax.errors import UserError
 from fdjax.export import wheel_backend
-from fdjax.remote.bucket import local_output
+from fdjax.storage.bucket import local_output
 
 # Lower bounds only, so that pip keeps what a LeRobot environment has.
 _REQUIREMENTS = ["numpy>=1.26", "safetensors>=0.4.3", "torch>=2.5"]

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fdjax.errors import UserError
-from fdjax.files import PARTIAL_SUFFIX
-from fdjax.runtime.bundle import MANIFEST, RECORDS, read_manifest
+from fdjax.runtime.bundle.folder import MANIFEST, RECORDS, read_manifest
 from fdjax.runtime.verdict import MonitorError
+from fdjax.storage.files import PARTIAL_SUFFIX
 
 
 def check_replaceable(out: Path) -> set[str]:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 
 from fdjax.config.settings import Settings
-from fdjax.models.dinov2 import TrunkShape
-from fdjax.models.weights import Tensors
-from fdjax.runtime.manifest import Architecture, Trunk
+from fdjax.encoders.dinov2 import TrunkShape
+from fdjax.nn.weights import Tensors
+from fdjax.runtime.bundle.manifest import Architecture, Trunk
 
 _TRAINING_ONLY = re.compile(r"decoder\.|model\.branches\.\d+\.next_head\.")
 

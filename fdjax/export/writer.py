@@ -10,12 +10,12 @@ from safetensors.numpy import save
 from fdjax.errors import UserError
 from fdjax.export.distributions import write_distributions
 from fdjax.export.folder import replacing
-from fdjax.models.weights import Tensors
-from fdjax.runtime.bundle import MANIFEST, Bundle, sha256
-from fdjax.runtime.manifest import Manifest
-from fdjax.runtime.members import copy_members
-from fdjax.runtime.sample import TOLERANCE, deviation
-from fdjax.runtime.twin.network import Network
+from fdjax.nn.weights import Tensors
+from fdjax.runtime.bundle.folder import MANIFEST, Bundle, sha256
+from fdjax.runtime.bundle.manifest import Manifest
+from fdjax.runtime.bundle.sample import TOLERANCE, deviation
+from fdjax.runtime.score.members import copy_members
+from fdjax.runtime.torch_models.network import Network
 from fdjax.runtime.verdict import MonitorError
 
 

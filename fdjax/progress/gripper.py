@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from fdjax.data.clips import Motion
+from fdjax.data.windows.trajectories import Motion
 from fdjax.errors import UserError
 from fdjax.progress.space import Examples, Walk
-from fdjax.runtime.body import Body
+from fdjax.runtime.score.robot import RobotSpec
 
 _NAME = re.compile(r"grip|jaw|finger", re.IGNORECASE)
 _DEAD_BAND = 0.1
@@ -29,7 +29,7 @@ class Grippers(NamedTuple):
     states: list[int]
 
     @classmethod
-    def of(cls, body: Body, given: Sequence[int]) -> "Grippers":
+    def of(cls, body: RobotSpec, given: Sequence[int]) -> "Grippers":
         """Those `given` by their place in the action; else those named like one; else the switches."""
         if any(not 0 <= action < len(body.anchors) for action in given):
             raise UserError(

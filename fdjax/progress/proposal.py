@@ -15,8 +15,8 @@ from pydantic import BaseModel, Field, NonNegativeInt, StringConstraints, Valida
 from fdjax.config.loading import describe
 from fdjax.config.yaml_files import read_yaml
 from fdjax.errors import UserError
-from fdjax.files import write_text
 from fdjax.progress.endpoint import Endpoint, excerpt
+from fdjax.storage.files import write_text
 
 MAX_STAGES = 8
 
@@ -45,7 +45,7 @@ class Stage(_Part, frozen=True):
     frame: NonNegativeInt
 
 
-class Plan(_Part, frozen=True):
+class TaskStages(_Part, frozen=True):
     task: str
     episode: NonNegativeInt
     stages: list[Stage] = Field(min_length=1)
@@ -73,7 +73,7 @@ class Proposal(_Part, frozen=True):
     labels: str = "model-labelled"
     model: str = ""
     dataset: str
-    tasks: list[Plan]
+    tasks: list[TaskStages]
 
     @model_validator(mode="after")
     def _one_plan_a_task(self) -> Self:
@@ -81,7 +81,7 @@ class Proposal(_Part, frozen=True):
             raise ValueError("a task is listed twice")
         return self
 
-    def plan(self, task: str) -> Plan:
+    def plan(self, task: str) -> TaskStages:
         for plan in self.tasks:
             if plan.task.strip() == task.strip():
                 return plan
@@ -115,7 +115,7 @@ class _Answer(BaseModel, json_schema_extra={"additionalProperties": False}):
     stages: list[_Step] = Field(min_length=2, max_length=MAX_STAGES)
 
 
-def ask_for_plan(endpoint: Endpoint, task: str, episode: int, pictures: Mapping[int, bytes]) -> Plan:
+def ask_for_plan(endpoint: Endpoint, task: str, episode: int, pictures: Mapping[int, bytes]) -> TaskStages:
     """From JPEG pictures of a success, by frame. A bad answer goes back to the model with its fault."""
     content: list[dict[str, Any]] = []
     for number, picture in enumerate(pictures.values(), start=1):
@@ -131,7 +131,7 @@ def ask_for_plan(endpoint: Endpoint, task: str, episode: int, pictures: Mapping[
     for _ in range(_ATTEMPTS):
         reply = endpoint.reply(messages, _Answer.model_json_schema())
         try:
-            return Plan(task=task, episode=episode, stages=_stages(reply, list(pictures)))
+            return TaskStages(task=task, episode=episode, stages=_stages(reply, list(pictures)))
         except ValueError as error:
             fault = describe(error) if isinstance(error, ValidationError) else str(error)
         messages += [

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from fdjax.data.clips import Clip
+from fdjax.data.windows.trajectories import Clip
 from fdjax.progress.alignment import no_reference
 
 _POOLED_SIDE = 4

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from fdjax.data.spreadsheets import read_sheet
 from fdjax.errors import UserError
-from fdjax.files import atomic
+from fdjax.storage.files import atomic
 
 _MAX_MB = 500
 _FORMULA = re.compile(r"(?![+-][0-9.,]+(?:[eE][+-]?[0-9]+)?\s*$)\s*[=+@-].", re.DOTALL)

@@ -6,18 +6,19 @@ Offline scoring uses its NumPy parts too, so that the two cannot drift. Those im
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .side_files import save_features
+from .features.side_files import save_features
 from .verdict import MonitorError, Verdict
 
 if TYPE_CHECKING:
-    from .monitor import Monitor
-    from .recorder import Recorder
+    from .features.recorder import Recorder
+    from .live.monitor import Monitor
 
 __all__ = ["Monitor", "MonitorError", "Recorder", "Verdict", "save_features"]
+_LAZY = {"Monitor": ".live.monitor", "Recorder": ".features.recorder"}
 
 
 def __getattr__(name: str) -> Any:
     """Loads torch on first use."""
-    if name not in ("Monitor", "Recorder"):
+    if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{name.lower()}", __name__), name)
+    return getattr(import_module(_LAZY[name], __name__), name)

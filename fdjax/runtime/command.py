@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from . import alarm_clips
-from .bundle import Bundle, records_folder
-from .calibration import calibrate, calibration_file, current_calibration
-from .controls import order
-from .manifest import Calibration
-from .replay import write_page
-from .rollouts import mark, read_rollouts
-from .storage import numbered
+from .bundle.folder import Bundle, records_folder
+from .bundle.manifest import Calibration
+from .live.controls import order
+from .records import alarm_clips
+from .records.files import numbered
+from .records.replay import write_page
+from .records.rollouts import mark, read_rollouts
+from .records.thresholds import calibrate, calibration_file, current_calibration
 from .verdict import MonitorError
 
 _ORDERS = {
@@ -89,8 +89,8 @@ def _add_record_options(command: argparse.ArgumentParser) -> None:
 
 def _record(given: argparse.Namespace) -> None:
     try:
-        from .record import record
-        from .recorder import Recorder
+        from .features.record import record
+        from .features.recorder import Recorder
     except ImportError as error:
         raise MonitorError(
             f"Recording needs LeRobot ({error}). Run it in the policy's environment."
@@ -104,7 +104,7 @@ def _record(given: argparse.Namespace) -> None:
 
 def _status(bundle: Bundle, _: argparse.Namespace) -> None:
     manifest, calibration = bundle.manifest, current_calibration(bundle)
-    watched = " and ".join((*manifest.cameras, *bundle.panel.features))
+    watched = " and ".join((*manifest.cameras, *bundle.ensemble.features))
     print(f"{bundle.folder} is intact. It watches {watched} at {manifest.rate:g} Hz.")
     if calibration is None:
         print("It has no threshold, so it only logs.")

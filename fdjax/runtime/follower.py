@@ -12,13 +12,13 @@ from typing import Any
 from lerobot.robots import RobotConfig
 from lerobot.robots.so_follower import SOFollower, SOFollowerRobotConfig
 
-from .body import short_name
-from .controls import Listener
-from .episode import log
-from .fusion import Sitting
-from .guard import Guard, Pose, Reaction
-from .inputs import read_joints
-from .monitor import Monitor
+from .live.controls import Listener
+from .live.episode import log
+from .live.guard import Guard, Pose, Reaction
+from .live.inputs import read_joints
+from .live.monitor import Monitor
+from .score.ensemble import EnsembleState
+from .score.robot import short_name
 from .verdict import Fault, MonitorError
 
 # LeRobot tells a robot nothing of episodes, so its homing and its reset phase are known by their callers.
@@ -182,7 +182,7 @@ class GuardedFollower(SOFollower):
     def _check_fit(self, monitor: Monitor) -> None:
         """Refuse at the start what would be a fault at the first step."""
         manifest, zeros = monitor.manifest, dict.fromkeys(self.action_features, 0.0)
-        if manifest.architecture.trunk is None or monitor.bundle.panel.features:
+        if manifest.architecture.trunk is None or monitor.bundle.ensemble.features:
             raise MonitorError(
                 "This bundle takes features or hidden states, which a follower does not have. Train on "
                 "cameras alone, or call the Monitor from the policy's own loop."
@@ -198,7 +198,7 @@ class GuardedFollower(SOFollower):
         except Fault as fault:
             raise MonitorError(f"The bundle is not an SO follower's: {fault}") from None
         monitor.threshold(self.config.task)
-        Sitting(monitor.bundle.panel, self.config.task)
+        EnsembleState(monitor.bundle.ensemble, self.config.task)
 
 
 def _called_from(functions: Container[str]) -> bool:

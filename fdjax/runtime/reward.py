@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 
-from .bundle import Bundle
-from .images import prepare_image
-from .inputs import Units, read_frames, read_joints
-from .members import Ticks, Watch
-from .twin.network import Network
+from .bundle.folder import Bundle
+from .live.inputs import Units, read_frames, read_joints
+from .score.images import prepare_image
+from .score.members import Ticks, Watch
+from .torch_models.network import Network
 from .verdict import Fault, MonitorError
 
 if TYPE_CHECKING:
     import torch
 
-Reader = Callable[[Any], tuple[Mapping[str, Any], Any]]
+ReadObservation = Callable[[Any], tuple[Mapping[str, Any], Any]]
 """From an observation to its frames by camera, and its joints."""
 
 
@@ -36,7 +36,7 @@ class ProgressReward(gymnasium.Wrapper):
         *,
         task: str = "",
         fps: float | None = None,
-        read: Reader | None = None,
+        read: ReadObservation | None = None,
         success_key: str | None = "is_success",
         device: str | torch.device = "cpu",
     ) -> None:
@@ -52,11 +52,11 @@ class ProgressReward(gymnasium.Wrapper):
         """
         super().__init__(env)
         opened = Bundle.open(bundle)
-        if "progress" not in opened.panel.members:
+        if "progress" not in opened.ensemble.members:
             raise MonitorError(
                 f"{bundle} has no progress estimator. Run `fdjax progress train`, and export again."
             )
-        self._manifest, self._estimator = opened.manifest, opened.panel.members["progress"]
+        self._manifest, self._estimator = opened.manifest, opened.ensemble.members["progress"]
         fps, rate = fps or env.metadata.get("render_fps"), self._manifest.rate
         if fps is None or not round(rate) <= fps + 0.5 < np.inf:
             raise MonitorError(f"The environment's fps is {fps}. Give fps, which must be at least {rate:g}.")

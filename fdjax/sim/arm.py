@@ -12,7 +12,7 @@ _TILT_PER_METRE = 5.0
 _YAW_AT_ZERO = np.radians(87.2)
 
 
-class Arm:
+class Kinematics:
     """Works on data of its own, so asking it a question never disturbs a scene."""
 
     def __init__(self, model: mujoco.MjModel) -> None:

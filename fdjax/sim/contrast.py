@@ -6,7 +6,7 @@ from typing import get_args
 
 import numpy as np
 
-from fdjax.data.writer import write_dataset
+from fdjax.data.writing.lerobot import write_dataset
 from fdjax.errors import UserError
 from fdjax.progress_bar import track
 from fdjax.sim.checks import check_range, choose

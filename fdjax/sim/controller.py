@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from fdjax.data.video import Image
+from fdjax.data.formats.video import Image
 from fdjax.sim.choices import Camera
 from fdjax.sim.perception import Percept
 from fdjax.sim.state import Joints

@@ -5,7 +5,8 @@ from typing import Self, get_args
 
 import numpy as np
 
-from fdjax.data.video import Image
+from fdjax.data.formats.video import Image
+from fdjax.sim.attempt import EPISODE_SECONDS
 from fdjax.sim.choices import Camera, Task
 from fdjax.sim.controller import Observation as Situation
 from fdjax.sim.judging import judge
@@ -14,7 +15,6 @@ from fdjax.sim.protocol import Observation, Outcome
 from fdjax.sim.scene import Scene
 from fdjax.sim.state import JOINT_COLUMNS, ROBOT_TYPE, Joints, State
 from fdjax.sim.suites import teacher
-from fdjax.sim.take import EPISODE_SECONDS
 
 _NEGATIONS = ("Do not touch the green cube.", "Not the green one.", "Never leave it on the table.")
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from fdjax.sim.arm import Arm
+from fdjax.sim.arm import Kinematics
 from fdjax.sim.controller import Observation
 from fdjax.sim.state import JAW_OPEN, JAW_SHUT, Joints, Vector, ease, heading
 
@@ -36,7 +36,7 @@ class Expert:
     checks its grasp or tries again.
     """
 
-    def __init__(self, arm: Arm, fps: int, seconds: float, rng: np.random.Generator) -> None:
+    def __init__(self, arm: Kinematics, fps: int, seconds: float, rng: np.random.Generator) -> None:
         self.pace = 1.0
         """How fast the script runs. It may be changed between steps."""
         self._arm, self._period = arm, 1 / fps

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fdjax.data.writer import write_dataset
+from fdjax.data.writing.lerobot import write_dataset
 from fdjax.errors import UserError
 from fdjax.sim.checks import check_range, check_size, choose, choose_tasks
 from fdjax.sim.choices import Camera, Perturbation, Split, Suite, Task

@@ -12,7 +12,7 @@ from fdjax.sim.state import CUBE_HALF, State, distance
 _ABOVE_GOAL = np.array([0.0, 0.0, 0.07])
 
 
-class Stage(IntEnum):
+class Phase(IntEnum):
     REACH = 0
     CARRY = 1
     RETREAT = 2
@@ -27,38 +27,38 @@ def judge(states: list[State], success: bool) -> Outcome:
     )
 
 
-def _stages(states: list[State]) -> list[Stage]:
+def _stages(states: list[State]) -> list[Phase]:
     """A grip that loses a fingertip still counts, for as long as the cube stays between the jaws."""
     stages, gripped = [], False
     for state in states:
         between = distance(state.tool.position, state.cube.position) < CUBE_HALF
         gripped = state.held or (gripped and state.touched and between)
-        stages.append(Stage.CARRY if gripped else Stage.RETREAT if state.over_goal else Stage.REACH)
+        stages.append(Phase.CARRY if gripped else Phase.RETREAT if state.over_goal else Phase.REACH)
     return stages
 
 
-def _distance_to_subgoal(state: State, stage: Stage) -> float:
+def _distance_to_subgoal(state: State, stage: Phase) -> float:
     match stage:
-        case Stage.REACH:
+        case Phase.REACH:
             return distance(state.tool.position, state.cube.position)
-        case Stage.CARRY:
+        case Phase.CARRY:
             return distance(state.cube.position, state.goal)
-        case Stage.RETREAT:
+        case Phase.RETREAT:
             return distance(state.tool.position, state.goal + _ABOVE_GOAL)
 
 
-def _failure(states: list[State], stages: list[Stage]) -> Label:
+def _failure(states: list[State], stages: list[Phase]) -> Label:
     """Named and dated by the first mishap. Without one, the episode merely ran out of time."""
     course = Course(states)
     for frame in range(1, len(states)):
-        fell_back = stages[frame - 1] if stages[frame] == Stage.REACH else None
+        fell_back = stages[frame - 1] if stages[frame] == Phase.REACH else None
         carried = states[frame - 1].cube.position
         mishaps = (
             ("spatial", "wrong_object", decoy_between_jaws(course, frame)),
             ("grasp", "cube_knocked", cube_knocked(course, frame)),
-            ("grasp", "dropped", fell_back == Stage.CARRY and distance(carried, states[0].goal) > 0.06),
-            ("spatial", "misplace", fell_back in (Stage.CARRY, Stage.RETREAT)),
-            ("grasp", "missed_grasp", jaws_closed_on_nothing(course, frame) and stages[frame] == Stage.REACH),
+            ("grasp", "dropped", fell_back == Phase.CARRY and distance(carried, states[0].goal) > 0.06),
+            ("spatial", "misplace", fell_back in (Phase.CARRY, Phase.RETREAT)),
+            ("grasp", "missed_grasp", jaws_closed_on_nothing(course, frame) and stages[frame] == Phase.REACH),
         )
         for category, mode, happened in mishaps:
             if happened:

@@ -7,7 +7,7 @@ from typing import get_args
 
 import numpy as np
 
-from fdjax.data.writer import DatasetWriter
+from fdjax.data.writing.lerobot import DatasetWriter
 from fdjax.errors import UserError
 from fdjax.progress_bar import track
 from fdjax.sim.choices import Perturbation

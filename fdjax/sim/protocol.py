@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Float, Shaped
 
+from fdjax.data.formats.video import Image
 from fdjax.data.labels import Label
-from fdjax.data.video import Image
 
 
 @dataclass(frozen=True)

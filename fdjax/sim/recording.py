@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Shaped
 
+from fdjax.data.formats.video import Image
 from fdjax.data.labels import Label
-from fdjax.data.video import Image
-from fdjax.data.writer import DatasetWriter
+from fdjax.data.writing.lerobot import DatasetWriter
 from fdjax.errors import UserError
 from fdjax.sim.choices import Perturbation
 from fdjax.sim.protocol import Environment, Observation, Policy

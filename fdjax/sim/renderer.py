@@ -5,7 +5,7 @@ import copy
 
 import numpy as np
 
-from fdjax.data.video import Image
+from fdjax.data.formats.video import Image
 from fdjax.sim.choices import Camera
 from fdjax.sim.engine import mujoco, open_gl
 from fdjax.sim.look import Look

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from fdjax.data.video import Image
-from fdjax.sim.arm import Arm
+from fdjax.data.formats.video import Image
+from fdjax.sim.arm import Kinematics
 from fdjax.sim.choices import Camera, Task
 from fdjax.sim.engine import mujoco
 from fdjax.sim.layout import Spot, draw_layout
@@ -39,7 +39,7 @@ class Scene:
         self._pads = {self._model.geom(name).id for name in PADS}
         self._cube = self._model.geom("cube").id
         self._fingers = {int(self._model.geom_bodyid[pad]) for pad in self._pads}
-        self.arm = Arm(self._model)
+        self.arm = Kinematics(self._model)
         self.reset(0)
 
     def reset(self, seed: int | np.random.SeedSequence, perturbed: bool = False) -> State:

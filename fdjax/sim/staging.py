@@ -5,25 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fdjax.data.formats.video import Image
 from fdjax.data.labels import Label
-from fdjax.data.video import Image
-from fdjax.data.writer import DatasetWriter
+from fdjax.data.writing.lerobot import DatasetWriter
 from fdjax.errors import UserError
 from fdjax.progress_bar import track
+from fdjax.sim.attempt import EPISODE_SECONDS, Attempt, NewController
 from fdjax.sim.choices import Camera
 from fdjax.sim.faults.fault import EARLIEST, Fault, Hooks
 from fdjax.sim.recording import CAMERA_PREFIX
 from fdjax.sim.rollout import Rollout
 from fdjax.sim.scene import Scene
 from fdjax.sim.suites import Order, demonstrator, deployed_policy, plan
-from fdjax.sim.take import EPISODE_SECONDS, NewController, Take
 
 _MAX_DRAWS = 400
 
 
 @dataclass(frozen=True)
 class StagedEpisode:
-    take: Take
+    attempt: Attempt
     hooks: Hooks
     rollout: Rollout
     label: Label
@@ -31,7 +31,8 @@ class StagedEpisode:
     def pictures(self, camera: Camera) -> Iterator[Image]:
         """To be read before the scene is used again."""
         return (
-            self.take.picture(self.rollout.states, self.hooks, k, camera) for k in range(self.take.frames)
+            self.attempt.picture(self.rollout.states, self.hooks, k, camera)
+            for k in range(self.attempt.frames)
         )
 
 
@@ -66,17 +67,17 @@ def stage(
         take_seed, fault_seed = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, draw)).spawn(
             2
         )
-        take = Take(scene, new_controller, frames, take_seed)
-        rehearsal = take.play(Hooks())
+        attempt = Attempt(scene, new_controller, frames, take_seed)
+        rehearsal = attempt.play(Hooks())
         if not rehearsal.success or not rehearsal.held_times():
             continue
         if mode is None:
-            return StagedEpisode(take, Hooks(), rehearsal, Label(success=True))
+            return StagedEpisode(attempt, Hooks(), rehearsal, Label(success=True))
         fault = mode(scene, rehearsal, np.random.default_rng(fault_seed), subtle)
-        rollout = take.play(fault)
-        onset = None if rollout.success else take.onset(fault, rollout)
+        rollout = attempt.play(fault)
+        onset = None if rollout.success else attempt.onset(fault, rollout)
         if onset is not None and margin <= onset < frames - margin:
-            return StagedEpisode(take, fault, rollout, Label(False, onset, fault.category, fault.mode))
+            return StagedEpisode(attempt, fault, rollout, Label(False, onset, fault.category, fault.mode))
     wanted = f"failure by {mode.mode}" if mode else "success"
     raise UserError(
         f"{_MAX_DRAWS} draws gave no {wanted}. Use a higher frame rate, or a more reliable controller."

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from fdjax.config.loading import describe
 from fdjax.config.settings import Settings
 from fdjax.errors import UserError
-from fdjax.files import PARTIAL_SUFFIX, read_json, write_text
+from fdjax.storage.files import PARTIAL_SUFFIX, read_json, write_text
 from fdjax.sweep.figures import Figures, Measure, RankBy
 from fdjax.sweep.file import Data
 
@@ -29,7 +29,7 @@ class Point(BaseModel, frozen=True):
     """Its `score.*` settings."""
 
 
-class Plan(BaseModel, frozen=True):
+class SweepPlan(BaseModel, frozen=True):
     rank_by: RankBy
     axes: tuple[str, ...]
     points: tuple[Point, ...]
@@ -68,7 +68,7 @@ class Ticket(BaseModel, frozen=True):
     """Whether the command that runs the local jobs has yet to see this one end."""
 
 
-class Outcome(BaseModel, frozen=True):
+class PointResult(BaseModel, frozen=True):
     figures: Figures = {}
     error: str | None = None
 
@@ -118,8 +118,8 @@ class SweepFolder:
         found = {path.name: load(self.ticket(path.name), Ticket) for path in self.path.glob("jobs/*")}
         return {job: ticket for job, ticket in found.items() if ticket}
 
-    def read_plan(self) -> Plan:
-        plan = load(self.plan, Plan)
+    def read_plan(self) -> SweepPlan:
+        plan = load(self.plan, SweepPlan)
         if plan is None:
             raise UserError(f"No sweep was started in {self.path}. Start it, or name its folder with --out.")
         return plan
@@ -127,7 +127,7 @@ class SweepFolder:
     def check_usable(self) -> None:
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give --out a new folder.")
-        if self.path.is_dir() and load(self.plan, Plan) is None:
+        if self.path.is_dir() and load(self.plan, SweepPlan) is None:
             for path in self.path.iterdir():
                 if path != self.lock and path.suffix != PARTIAL_SUFFIX:
                     raise UserError(

@@ -7,17 +7,17 @@ from pathlib import Path
 from fdjax.config.detector import PROBES
 from fdjax.config.loading import flatten, override
 from fdjax.config.settings import Settings
-from fdjax.data.clips import tick_rows
 from fdjax.data.demonstrations import without_demonstrations
 from fdjax.data.episodes import Episode
 from fdjax.data.labels import Label, read_labels
 from fdjax.data.rollouts import vectors_digest
+from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError, UserError
-from fdjax.files import digest
-from fdjax.pipeline.plan import plan_run
-from fdjax.pipeline.probe_training import plan_probe
-from fdjax.pipeline.run import Record, Run
-from fdjax.pipeline.scorer import select_for
+from fdjax.probes.training import plan_probe
+from fdjax.runs.folder import Record, Run
+from fdjax.scoring.scorer import select_for
+from fdjax.stages.plan import plan_run
+from fdjax.storage.files import digest
 from fdjax.sweep.figures import Measure
 from fdjax.sweep.file import Data
 

@@ -4,17 +4,17 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
+from fdjax.cluster import preemption
+from fdjax.commands.validate import validate
 from fdjax.data.labels import read_labels
 from fdjax.errors import UserError
 from fdjax.evaluation.assessment import assess
 from fdjax.evaluation.curves import Unscored
 from fdjax.evaluation.verdicts import Entry
-from fdjax.pipeline.run import open_run
-from fdjax.pipeline.scorer import Scorer
-from fdjax.pipeline.validate import validate
+from fdjax.runs.folder import open_run
+from fdjax.scoring.scorer import Scorer
 from fdjax.sweep.figures import FIGURES, Figures
 from fdjax.sweep.folder import Job, Point
-from fdjax.training import preemption
 
 
 def measure(run: Path, job: Job, point: Point) -> Figures:

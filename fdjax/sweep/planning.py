@@ -4,26 +4,26 @@ from pathlib import Path
 
 from jax.sharding import AbstractMesh
 
+from fdjax.cluster.devices import AXIS
 from fdjax.config.detector import PROBES
 from fdjax.config.loading import flatten
 from fdjax.config.settings import Settings
 from fdjax.errors import UserError
-from fdjax.files import digest
-from fdjax.pipeline import adaptation
-from fdjax.pipeline.run import Run, open_run
+from fdjax.runs.folder import Run, open_run
+from fdjax.stages import adaptation
+from fdjax.storage.files import digest
 from fdjax.sweep.figures import measure_of
 from fdjax.sweep.file import SweepFile
-from fdjax.sweep.folder import Job, Plan, Point
+from fdjax.sweep.folder import Job, Point, SweepPlan
 from fdjax.sweep.inputs import InputChecker
 from fdjax.sweep.points import expand, invalid
 from fdjax.training import tracking
-from fdjax.training.devices import AXIS
 from fdjax.training.loop import check_batch
 
 _NAME_LENGTH = 12
 
 
-def plan_jobs(sweep: SweepFile, devices: int) -> tuple[Plan, list[Job]]:
+def plan_jobs(sweep: SweepFile, devices: int) -> tuple[SweepPlan, list[Job]]:
     parent = open_run(sweep.init) if sweep.init else None
     measure = measure_of(sweep.rank_by)
     inputs_of = InputChecker(sweep.data, measure, parent)
@@ -60,7 +60,7 @@ def plan_jobs(sweep: SweepFile, devices: int) -> tuple[Plan, list[Job]]:
             alpha=sweep.alpha,
             points=(*(jobs[name].points if name in jobs else ()), point),
         )
-    return Plan(rank_by=sweep.rank_by, axes=tuple(sweep.axes), points=tuple(points)), list(jobs.values())
+    return SweepPlan(rank_by=sweep.rank_by, axes=tuple(sweep.axes), points=tuple(points)), list(jobs.values())
 
 
 def _check(settings: Settings, devices: int, parent: Run | None) -> None:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from fdjax.files import atomic
+from fdjax.storage.files import atomic
 from fdjax.sweep.points import shown
 
 _RANKED = 25

@@ -11,7 +11,7 @@ from typing import Any
 from fdjax.config.loading import Overrides, flatten, load_settings
 from fdjax.config.settings import Settings
 from fdjax.errors import UserError
-from fdjax.files import digest
+from fdjax.storage.files import digest
 from fdjax.sweep.file import Range, Search, SweepFile
 
 _log = logging.getLogger(__name__)

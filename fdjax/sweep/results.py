@@ -11,8 +11,8 @@ from typing import Any, get_args
 import pyarrow as pa
 
 from fdjax.errors import UserError
-from fdjax.files import digest
 from fdjax.progress.table_files import write_table
+from fdjax.storage.files import digest
 from fdjax.sweep.figures import FIGURES, RankBy, measure_of, ranking_order
 from fdjax.sweep.plot import Entry, write_plot
 from fdjax.sweep.points import label, shown

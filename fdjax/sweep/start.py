@@ -8,11 +8,11 @@ from filelock import FileLock, Timeout
 
 from fdjax.config.loading import Overrides
 from fdjax.errors import UserError
-from fdjax.remote.bucket import local_output
+from fdjax.storage.bucket import local_output
 from fdjax.sweep import local
 from fdjax.sweep import slurm as cluster
 from fdjax.sweep.file import read_sweep
-from fdjax.sweep.folder import Job, Plan, SweepFolder, default_folder, held, store
+from fdjax.sweep.folder import Job, SweepFolder, SweepPlan, default_folder, held, store
 from fdjax.sweep.states import Status, active_jobs, survey
 
 _log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def launch(
     return survey(folder, plan, launching=False)
 
 
-def _prepare(folder: SweepFolder, plan: Plan, jobs: Sequence[Job]) -> list[Job]:
+def _prepare(folder: SweepFolder, plan: SweepPlan, jobs: Sequence[Job]) -> list[Job]:
     """Store the plan, and the jobs that have work left, cleared of their last attempt."""
     busy = active_jobs(folder, folder.tickets(), launching=False)
     finished = {item.point.name for item in survey(folder, plan, launching=False).having("finished")}

@@ -7,7 +7,7 @@ from typing import Literal
 
 from fdjax.sweep import slurm
 from fdjax.sweep.figures import Figures
-from fdjax.sweep.folder import Outcome, Plan, Point, SweepFolder, Ticket, held, load
+from fdjax.sweep.folder import Point, PointResult, SweepFolder, SweepPlan, Ticket, held, load
 
 State = Literal["not started", "queued", "running", "finished", "failed", "cancelled", "stopped"]
 """stopped: its process ended without an outcome, as after Ctrl-C, a kill or a lost node."""
@@ -30,7 +30,7 @@ class PointStatus:
 @dataclass(frozen=True)
 class Status:
     folder: Path
-    plan: Plan
+    plan: SweepPlan
     points: tuple[PointStatus, ...]
 
     def having(self, *states: State) -> list[PointStatus]:
@@ -55,7 +55,7 @@ def cancel(out: str | Path) -> int:
     return len(jobs)
 
 
-def survey(folder: SweepFolder, plan: Plan, launching: bool) -> Status:
+def survey(folder: SweepFolder, plan: SweepPlan, launching: bool) -> Status:
     """`launching`: whether another command is working through the local jobs."""
     tickets = folder.tickets()
     # Before the outcomes are read, so that a job which ends in between does not count as stopped.
@@ -96,7 +96,7 @@ def _tail(log: Path) -> str:
 def _status(
     folder: SweepFolder, point: Point, ticket: Ticket | None, activity: tuple[State, str] | None
 ) -> PointStatus:
-    outcome, run = load(folder.outcome(point.name), Outcome), folder.run(point.job)
+    outcome, run = load(folder.outcome(point.name), PointResult), folder.run(point.job)
     log, slurm_id = (folder.path / ticket.log, ticket.slurm_id) if ticket else (None, None)
     if outcome:
         state: State = "finished" if outcome.error is None else "failed"

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from fdjax.cluster import preemption
+from fdjax.commands.train import train
 from fdjax.config.loading import flatten
 from fdjax.errors import UserError
-from fdjax.files import read_json
-from fdjax.pipeline.train import train
-from fdjax.sweep.folder import Job, Outcome, Point, SweepFolder, store
+from fdjax.storage.files import read_json
+from fdjax.sweep.folder import Job, Point, PointResult, SweepFolder, store
 from fdjax.sweep.measure import measure
-from fdjax.training import preemption
 
 _log = logging.getLogger("fdjax")
 
@@ -39,7 +39,7 @@ def work(folder: SweepFolder, job: Job) -> bool:
             message = str(error) if expected else f"{type(error).__name__}: {error}"
             _log.error("Failed: %s", message, exc_info=not expected)
             for point in culprits:
-                store(folder.outcome(point.name), Outcome(error=message))
+                store(folder.outcome(point.name), PointResult(error=message))
             failed.extend(culprits)
 
     with preemption.guard(), blaming(points):
@@ -55,7 +55,7 @@ def work(folder: SweepFolder, job: Job) -> bool:
         for point in points:
             preemption.check()
             with blaming([point]):
-                store(folder.outcome(point.name), Outcome(figures=measure(run, job, point)))
+                store(folder.outcome(point.name), PointResult(figures=measure(run, job, point)))
     return not failed
 
 

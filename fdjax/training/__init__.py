@@ -1,1 +1,1 @@
-"""The device mesh, the compiled kernels, the one training loop and its checkpoints. Knows no model."""
+"""The compiled kernels, the one training loop and its checkpoints. Knows no model."""

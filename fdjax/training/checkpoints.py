@@ -12,9 +12,9 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from fdjax.cluster import hosts
 from fdjax.errors import UserError
-from fdjax.remote import mirror
-from fdjax.training import hosts
+from fdjax.storage import mirror
 from fdjax.training.sharding import collected
 
 Tree = TypeVar("Tree")

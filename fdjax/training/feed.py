@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from fdjax.training.devices import STACKED, WHOLE, place
+from fdjax.cluster.devices import STACKED, WHOLE, place
 
 
 class Load(NamedTuple):

@@ -10,9 +10,9 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
+from fdjax.cluster.devices import SPLIT, WHOLE, local_mesh, over_devices, place
 from fdjax.config.training import ClusterSettings
-from fdjax.data.threads import cores
-from fdjax.training.devices import SPLIT, WHOLE, local_mesh, over_devices, place
+from fdjax.storage.threads import cores
 
 Module = TypeVar("Module", bound=nnx.Module)
 Tag = TypeVar("Tag")

@@ -9,8 +9,8 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from fdjax.cluster.devices import SPLIT, STACKED, WHOLE, deterministic, over_devices
 from fdjax.config.training import ClusterSettings, TrainSettings
-from fdjax.training.devices import SPLIT, STACKED, WHOLE, deterministic, over_devices
 from fdjax.training.sharding import Sharding, Weights
 from fdjax.training.step import Trainer
 

@@ -13,13 +13,13 @@ import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 from jaxtyping import Float
 
+from fdjax.cluster import hosts, preemption
+from fdjax.cluster.devices import SPLIT, data_mesh, default_steps_per_dispatch, place
 from fdjax.config.training import ClusterSettings, TrainSettings
 from fdjax.errors import UserError
 from fdjax.progress_bar import track
-from fdjax.remote import mirror
-from fdjax.training import hosts, preemption
+from fdjax.storage import mirror
 from fdjax.training.checkpoints import Checkpoints
-from fdjax.training.devices import SPLIT, data_mesh, default_steps_per_dispatch, place
 from fdjax.training.feed import Load, ahead, dispatch_sizes, loads
 from fdjax.training.flops import flops_of
 from fdjax.training.kernels import Kernels, Loss, Module
@@ -38,7 +38,7 @@ _SHOWN = {"train": "loss", "held_out": "held out"}
 
 
 @dataclass(frozen=True)
-class Stage:
+class Fit:
     name: str
     settings: TrainSettings
     seed: int
@@ -65,7 +65,7 @@ def check_batch(settings: TrainSettings, section: str, mesh: Mesh | AbstractMesh
         )
 
 
-def fit(module: Module, loss: Loss[Module], stage: Stage, mesh: Mesh | None = None) -> float:
+def fit(module: Module, loss: Loss[Module], stage: Fit, mesh: Mesh | None = None) -> float:
     """Train the module's parameters in place, from the stage's last checkpoint. Returns the held-out loss.
 
     All hosts call it, and each ends with the whole weights.
@@ -88,7 +88,7 @@ def fit(module: Module, loss: Loss[Module], stage: Stage, mesh: Mesh | None = No
 
 
 class _Training:
-    def __init__(self, kernels: Kernels, stage: Stage, mesh: Mesh, checkpoints: Checkpoints) -> None:
+    def __init__(self, kernels: Kernels, stage: Fit, mesh: Mesh, checkpoints: Checkpoints) -> None:
         self._kernels, self._stage, self._mesh, self._checkpoints = kernels, stage, mesh, checkpoints
         self._stopping = preemption.vote(mesh)
         best = _Best(np.array(np.inf), kernels.start.weights) if stage.keep_best else None
@@ -162,7 +162,7 @@ class _Training:
         return ", ".join(f"{_SHOWN[name]} {value:.4g}" for name, value in self._losses.items())
 
 
-def _divergence(stage: Stage, step: int, saved: int) -> UserError:
+def _divergence(stage: Fit, step: int, saved: int) -> UserError:
     where = mirror.location_of(stage.checkpoints)
     kept = f"The last good checkpoint, of step {saved}, is kept in {where}. " if saved else ""
     return UserError(

@@ -12,7 +12,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from fdjax.training.devices import AXIS, WHOLE, data_mesh
+from fdjax.cluster.devices import AXIS, WHOLE, data_mesh
 
 Weights = list[Array]
 

@@ -10,8 +10,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from fdjax.cluster.devices import AXIS
 from fdjax.config.training import TrainSettings
-from fdjax.training.devices import AXIS
 from fdjax.training.sharding import Sharding, Weights
 
 Objective = Callable[[Weights, Any, PRNGKeyArray], Float[Array, ""]]

@@ -11,11 +11,11 @@ from typing import Any
 
 from tensorboardX import SummaryWriter
 
+from fdjax.cluster import hosts
+from fdjax.cluster.devices import default_precision
 from fdjax.config.training import ClusterSettings
 from fdjax.errors import UserError
-from fdjax.files import read_text, write_text
-from fdjax.training import hosts
-from fdjax.training.devices import default_precision
+from fdjax.storage.files import read_text, write_text
 from fdjax.training.flops import matrix_rate
 
 Record = Callable[[int, Mapping[str, float]], None]

@@ -9,8 +9,8 @@ from fdjax.bench.stages import STAGES
 from fdjax.bench.untrained import offline_trunk, untrained_run
 from fdjax.bench.workloads import Rig
 from fdjax.cli.main import main
+from fdjax.cluster.devices import local_mesh
 from fdjax.config.loading import override
-from fdjax.training.devices import local_mesh
 
 
 def flags(settings):

@@ -9,8 +9,8 @@ import pytest
 from fdjax.bench.measure import bench_settings
 from fdjax.bench.untrained import untrained_run
 from fdjax.bench.workloads import Rig
-from fdjax.models.weights import tensors_of
-from fdjax.training.devices import local_mesh
+from fdjax.cluster.devices import local_mesh
+from fdjax.nn.weights import tensors_of
 
 NARROW = {"model.width": 14, "model.heads": 2, "model.mlp": 16, "model.depth": 2, "model.action_depth": 1}
 TINY_VAE = {"vae.width": 4, "vae.depth": 0}

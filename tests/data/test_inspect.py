@@ -9,8 +9,8 @@ import wild
 from PIL import Image
 
 from fdjax.cli.main import main
-from fdjax.data.camera_survey import survey
-from fdjax.pipeline.inspect import inspect
+from fdjax.commands.inspect import inspect
+from fdjax.data.inspection.camera_survey import survey
 
 TOP = "observation.images.top"
 

@@ -4,7 +4,7 @@ import pytest
 import toy
 import wild
 
-from fdjax.data.lerobot_scores import FrameValues, LeRobotScores
+from fdjax.data.writing.lerobot_scores import FrameValues, LeRobotScores
 from fdjax.errors import UserError
 
 

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
+from fdjax.data.formats.video import VideoSpan
 from fdjax.data.robot import describe_robot
 from fdjax.data.selection import default_camera, select_episodes
-from fdjax.data.video import VideoSpan
 from fdjax.errors import EpisodeError, UserError
 
 RAMP = np.arange(20, 220, 4, dtype=np.uint8)[:, None, None, None] * np.ones((1, 32, 32, 3), np.uint8)

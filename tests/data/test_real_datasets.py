@@ -3,9 +3,9 @@ import pytest
 
 from fdjax.config.data import DataSettings
 from fdjax.config.settings import ModelSettings
-from fdjax.data.clips import read_motion, tick_rows
 from fdjax.data.episodes import Dataset
 from fdjax.data.robot import describe_robot
+from fdjax.data.windows.trajectories import read_motion, tick_rows
 from fdjax.errors import EpisodeError, UserError
 
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.data.clips import Motion
 from fdjax.data.rigs import normalised, typical_robot, unlike
 from fdjax.data.robot import Robot
+from fdjax.data.windows.trajectories import Motion
 
 # A target of the second joint, and a velocity.
 NAMES = {"action_names": ("lift.pos", "speed"), "state_names": ("pan.pos", "lift.pos")}

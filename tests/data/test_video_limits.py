@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import toy
 
-from fdjax.data import video
-from fdjax.data.video import VideoSpan, decode_image
+from fdjax.data.formats import video
+from fdjax.data.formats.video import VideoSpan, decode_image
 from fdjax.errors import EpisodeError
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from fractions import Fraction
+from importlib import metadata
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -13,7 +14,7 @@ import wild
 from wild import DATA, EPISODES, FROM, LENGTH, TO, VIDEO, numbers_of, opened, shown
 
 from fdjax.config.data import DataSettings
-from fdjax.data import lerobot_metadata, metadata
+from fdjax.data.formats import lerobot_metadata
 from fdjax.data.robot import describe_robot
 from fdjax.errors import EpisodeError, UserError
 

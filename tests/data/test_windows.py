@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fdjax.config.settings import ModelSettings
-from fdjax.data.augment import excerpt, relit, retimed, uneven_ticks, windows_of
-from fdjax.data.batches import Batches, EpisodeSource
-from fdjax.data.cache import ArrayCache
-from fdjax.data.clips import Clip, Motion, Windowing
 from fdjax.data.robot import Robot
+from fdjax.data.windows.augment import excerpt, relit, retimed, uneven_ticks, windows_of
+from fdjax.data.windows.batches import Batches, EpisodeSource
+from fdjax.data.windows.trajectories import Clip, Motion, Windowing
+from fdjax.storage.cache import ArrayCache
 
 # A target, a velocity and a switch, on an arm whose one joint advances by 1 a tick.
 ROBOT = Robot((), (), (0, None, None), (False, False, True), (1.0,) * 3, (0.0,), (1.0,), (1.0,) * 3, (1.0,))

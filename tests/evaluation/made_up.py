@@ -5,11 +5,11 @@ import numpy as np
 from fdjax.data.labels import Label
 from fdjax.evaluation.assessment import Stored, assess
 from fdjax.evaluation.curves import Curve
+from fdjax.evaluation.media import Media
 from fdjax.evaluation.metrics import Case
-from fdjax.evaluation.reels import Media
 from fdjax.evaluation.report import write_report
 from fdjax.evaluation.verdicts import Entry
-from fdjax.runtime.conformal import Threshold
+from fdjax.runtime.score.conformal import Threshold
 
 LEAD, STRIDE = 2, 3
 """The source has 30 frames a second, so step k scores frame 6 + 3k."""

@@ -19,7 +19,7 @@ from test_evaluation_page import FLAGS
 from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import Label
-from fdjax.evaluation import reels, report
+from fdjax.evaluation import media, report
 from fdjax.evaluation.assessment import assess
 
 EPISODES, SOURCES, LOADS = 2500, 20, 3
@@ -55,8 +55,8 @@ def build(dataset, out):
         if (source, quality) not in packed:
             start, heat = time.process_time(), random.random((length - LEAD, 1, 8, 8))
             pictures = sources[source].images("wrist", range(length))
-            media = reels.Media(STRIDE * np.arange(length), heat, [pictures])
-            packed[source, quality] = reels.pack(curve, threshold, media, rate, quality)
+            shown = media.Media(STRIDE * np.arange(length), heat, [pictures])
+            packed[source, quality] = media.pack(curve, threshold, shown, rate, quality)
             costs.setdefault(quality, []).append(time.process_time() - start)
         return packed[source, quality]._replace(episode_index=curve.episode_index)
 

@@ -13,14 +13,14 @@ import pytest
 from made_up import LEAD, curve, number_in, numbered
 
 from fdjax.cli.main import main
+from fdjax.commands import evaluate as module
 from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import Label
-from fdjax.data.writer import write_dataset
+from fdjax.data.writing.lerobot import write_dataset
 from fdjax.evaluation.curves import Unscored
-from fdjax.pipeline import evaluate as module
-from fdjax.pipeline.scorer import Scored
-from fdjax.runtime.conformal import Threshold
+from fdjax.runtime.score.conformal import Threshold
+from fdjax.scoring.scorer import Scored
 
 CAMERA = "observation.images.wrist"
 DATA = DataSettings(cameras=(CAMERA,))
@@ -92,13 +92,13 @@ def test_the_command_writes_both_files_and_then_fails_for_the_unscored(dataset, 
     assert (metrics["time_to_alarm"], metrics["timer"]["source"]) == (pytest.approx(0.1), "stored")
 
     data, video = map(
-        base64.b64decode, re.search(r'"reel-3">(\S+) ([^<]+)', (out / "report.html").read_text()).groups()
+        base64.b64decode, re.search(r'"media-3">(\S+) ([^<]+)', (out / "report.html").read_text()).groups()
     )
-    reel = json.loads(zlib.decompress(data))
+    packed = json.loads(zlib.decompress(data))
     with av.open(io.BytesIO(video)) as container:
         shown = [number_in(frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
-    assert shown == reel["frames"] == [0, 3, 6, 9, 12]
-    assert (reel["heat"], len(reel["scores"])) == ("003", 5 - LEAD)
+    assert shown == packed["frames"] == [0, 3, 6, 9, 12]
+    assert (packed["heat"], len(packed["scores"])) == ("003", 5 - LEAD)
 
 
 def test_without_labels_the_command_prints_a_ranking(dataset, tmp_path, capsys, monkeypatch):

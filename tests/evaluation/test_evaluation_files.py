@@ -12,14 +12,14 @@ import pytest
 from made_up import AT_ONE, SUCCESS, curve, entry, number_in, numbered, write
 
 from fdjax.data.labels import Label
-from fdjax.data.preview import encode_preview
+from fdjax.data.writing.preview import encode_preview
 from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.assessment import Stored, assess
 from fdjax.evaluation.curves import Unscored
-from fdjax.evaluation.reels import Media, Quality, pack, qualities
+from fdjax.evaluation.media import Media, Quality, pack, qualities
 from fdjax.evaluation.report import check_replaceable, write_report
 from fdjax.evaluation.verdicts import Entry
-from fdjax.runtime.conformal import Threshold
+from fdjax.runtime.score.conformal import Threshold
 
 FAILURE = Label(False, 9, "grasp", "slip")
 
@@ -141,6 +141,6 @@ def test_heat_is_full_at_alarms_and_an_unreadable_video_costs_only_the_video():
         yield
 
     media = Media(np.arange(7), np.ones((5, 1, 1, 1)), [broken()])
-    reel = pack(curve(0, [-9, -1, 1.5, 50, np.nan]), Threshold(1.0, 19), media, 10.0, Quality(64, 30))
-    data = json.loads(zlib.decompress(base64.b64decode(reel.data)))
-    assert (data["heat"], data["problem"], reel.video) == ("04777", "frame 3 cannot be decoded", "")
+    packed = pack(curve(0, [-9, -1, 1.5, 50, np.nan]), Threshold(1.0, 19), media, 10.0, Quality(64, 30))
+    data = json.loads(zlib.decompress(base64.b64decode(packed.data)))
+    assert (data["heat"], data["problem"], packed.video) == ("04777", "frame 3 cannot be decoded", "")

@@ -10,7 +10,7 @@ from sklearn.metrics import balanced_accuracy_score, f1_score, roc_auc_score
 
 from fdjax.data.labels import Label
 from fdjax.evaluation import metrics
-from fdjax.runtime.conformal import Threshold, episodes_needed
+from fdjax.runtime.score.conformal import Threshold, episodes_needed
 
 FAILURE = Label(False)
 PEAKS = st.lists(st.integers(-3, 3), min_size=1, max_size=12)

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from fdjax.data.labels import Label
 from fdjax.evaluation import report as report_module
 from fdjax.evaluation.curves import Unscored
-from fdjax.evaluation.reels import Reel
+from fdjax.evaluation.media import PackedMedia
 from fdjax.evaluation.verdicts import Entry
 
 FLAGS = [
@@ -217,7 +217,7 @@ def test_2500_episodes_keep_the_document_small(visit, tmp_path, monkeypatch):
 
     def pack_once(curve, *rest):
         first[:] = first or pack(curve, *rest)
-        return Reel(curve.episode_index, *first[1:])
+        return PackedMedia(curve.episode_index, *first[1:])
 
     monkeypatch.setattr(report_module, "pack", pack_once)
     page = visit(write(tmp_path, [entry(index, [-index]) for index in range(2500)])[1])
@@ -232,7 +232,7 @@ def test_2500_episodes_keep_the_document_small(visit, tmp_path, monkeypatch):
 
 def test_a_file_that_was_cut_short_says_so(visit, report, tmp_path):
     text = report.read_text(encoding="utf-8")
-    (tmp_path / "report.html").write_text(text[: text.index('id="reel-1"')], encoding="utf-8")
+    (tmp_path / "report.html").write_text(text[: text.index('id="media-1"')], encoding="utf-8")
     page = visit(tmp_path / "report.html", "#episode-0")
     expect(page.locator("#story")).to_contain_text("cut short")
 

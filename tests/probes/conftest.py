@@ -7,10 +7,10 @@ import fdjax
 
 
 @pytest.fixture(scope="session")
-def lessons(tmp_path_factory):
+def labelled(tmp_path_factory):
     """Every third episode fails."""
     return hidden.write(
-        tmp_path_factory.mktemp("data") / "lessons", range(36), [i % 3 == 0 for i in range(36)]
+        tmp_path_factory.mktemp("data") / "labelled", range(36), [i % 3 == 0 for i in range(36)]
     )
 
 
@@ -23,10 +23,10 @@ def trials(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def mlp(tmp_path_factory, lessons):
+def mlp(tmp_path_factory, labelled):
     """Shared, so not to be changed."""
     folder = tmp_path_factory.mktemp("runs") / "mlp"
-    return fdjax.train(lessons, folder, overrides=hidden.QUICK | {"detector": "mlp"}).folder
+    return fdjax.train(labelled, folder, overrides=hidden.QUICK | {"detector": "mlp"}).folder
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ import fdjax
 from fdjax.config.loading import load_settings
 from fdjax.data.labels import Label
 from fdjax.data.rollouts import Rollout
-from fdjax.data.siblings import dtw_distance, split
+from fdjax.data.splits import dtw_distance, split
 from fdjax.evaluation.alpha_sweep import ALPHAS, alpha_swept_area
 from fdjax.evaluation.curves import Curve
 from fdjax.evaluation.metrics import Case
-from fdjax.pipeline.probe_training import plan_probe
-from fdjax.runtime.conformal import Threshold, conformal_threshold
+from fdjax.probes.training import plan_probe
+from fdjax.runtime.score.conformal import Threshold, conformal_threshold
 
 MLP = hidden.QUICK | {"detector": "mlp"}
 PATHS = arrays(float, st.tuples(st.integers(1, 6), st.just(2)), elements=st.integers(-5, 5))
@@ -64,9 +64,9 @@ def test_siblings_stay_together_and_only_training_drops_near_duplicates(tmp_path
     assert (counts["successes"], counts["failures"]) == (6, 10)
 
 
-def test_training_can_leave_the_perturbed_rollouts_out(contrast, lessons):
+def test_training_can_leave_the_perturbed_rollouts_out(contrast, labelled):
     settings = load_settings("small", MLP | {"probe.contrast": False})
-    record = plan_probe([contrast, lessons], settings, labels=None, episodes="0:36").record
+    record = plan_probe([contrast, labelled], settings, labels=None, episodes="0:36").record
     used = [item for item in (*record.trained, *record.held_out) if item.dataset == "contrast"]
     assert ids(used) == set(range(0, 36, 4))
 

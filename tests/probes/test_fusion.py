@@ -10,11 +10,11 @@ import fdjax
 from fdjax.cli.main import main
 from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
-from fdjax.pipeline.members import read_fusion
+from fdjax.runs.members import read_fusion
 from fdjax.runtime import Monitor
-from fdjax.runtime.channels import Scale
-from fdjax.runtime.fusion import WORLD_MODEL, Panel
-from fdjax.runtime.members import Opinion
+from fdjax.runtime.score.ensemble import WORLD_MODEL, Ensemble
+from fdjax.runtime.score.members import MemberScores
+from fdjax.runtime.score.scales import Scale
 
 SEEN_BY_PROBE, KNOCKED = 23, 24
 
@@ -91,14 +91,14 @@ def test_mistakes_in_fusing_are_refused(tmp_path, trained, mlp, both):
 
 
 def test_the_score_is_the_largest_scaled_vote_and_a_broken_vote_breaks_it():
-    panel = Panel({}, {WORLD_MODEL: Scale(0, 1), "probe": Scale(10, 5)})
+    ensemble = Ensemble({}, {WORLD_MODEL: Scale(0, 1), "probe": Scale(10, 5)})
     progress = np.linspace(0, 1, 4)
-    opinions = {
-        WORLD_MODEL: Opinion(np.array([1.0, 1.0, 9.0])),
-        "probe": Opinion(np.array([99, 10, 20, np.nan])),
-        "progress": Opinion(np.full(4, 50), progress, progress > 0.9),
+    member_scores = {
+        WORLD_MODEL: MemberScores(np.array([1.0, 1.0, 9.0])),
+        "probe": MemberScores(np.array([99, 10, 20, np.nan])),
+        "progress": MemberScores(np.full(4, 50), progress, progress > 0.9),
     }
-    fused = panel.fuse(opinions, ("jump",) * 3)
+    fused = ensemble.fuse(member_scores, ("jump",) * 3)
     np.testing.assert_array_equal(fused.scores, [1, 2, np.nan])
     assert fused.channels == ("jump", "probe", "probe")
     assert (fused.progress.tolist(), fused.done.tolist()) == (progress[1:].tolist(), [False, False, True])

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.detectors.probes import Example, LstmProbe, MlpProbe, probe_loss, tick_weights
-from fdjax.models.weights import initialised, restored, tensors_of
-from fdjax.runtime.members import Ticks
-from fdjax.runtime.probe import Probe
+from fdjax.nn.weights import initialised, restored, tensors_of
+from fdjax.probes.networks import LstmProbe, MlpProbe, ProbeExample, probe_loss, tick_weights
+from fdjax.runtime.score.members import Ticks
+from fdjax.runtime.score.probe import Probe
 from fdjax.runtime.verdict import Fault
 
 KINDS = {"mlp": MlpProbe, "lstm": LstmProbe}
@@ -62,7 +62,8 @@ def test_the_mlps_loss_is_the_mean_running_sum_with_the_sign_of_the_outcome():
     network, probe = pair("mlp")
     weights, loss = network.shares(12)[None], jax.jit(lambda batch: probe_loss(network, batch, None))
     success, failure = (
-        float(loss(Example(VECTORS[None], weights, np.array([bad]), np.zeros(1)))) for bad in (False, True)
+        float(loss(ProbeExample(VECTORS[None], weights, np.array([bad]), np.zeros(1))))
+        for bad in (False, True)
     )
     assert success == pytest.approx(probe.curve(VECTORS).mean(), rel=1e-4)
     assert failure - weights.sum() == pytest.approx(-success, rel=1e-4)

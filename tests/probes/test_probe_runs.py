@@ -29,12 +29,12 @@ def play(monitor, vectors):
 
 
 @pytest.mark.parametrize("kind", ["mlp", pytest.param("lstm", marks=pytest.mark.slow)])
-def test_from_labelled_rollouts_to_live_alarms(tmp_path, capsys, lessons, trials, kind):
+def test_from_labelled_rollouts_to_live_alarms(tmp_path, capsys, labelled, trials, kind):
     run, labels = tmp_path / "run", tmp_path / "labels.csv"
     labels.write_text("episode_index,success\n" + "".join(f"{i},{i % 3 > 0}\n" for i in range(36)))
     settings = [f"--{name}={value}" for name, value in hidden.QUICK.items() if name.startswith("probe.")]
     arguments = ("--detector", kind, "--features", "hidden", "--labels", labels, *settings)
-    assert call(capsys, "train", lessons, "--out", run, *arguments)[0] == 0
+    assert call(capsys, "train", labelled, "--out", run, *arguments)[0] == 0
     assert "Band height" in call(capsys, "calibrate", run, trials, "--episodes", "0:28")[1]
     assert call(capsys, "score", run, trials, "--out", tmp_path / "scores.parquet")[0] == 0
     assert call(capsys, "evaluate", run, trials, "--out", tmp_path / "report")[0] == 0
@@ -50,12 +50,12 @@ def test_from_labelled_rollouts_to_live_alarms(tmp_path, capsys, lessons, trials
             assert [item.alarm for item in verdicts] == rows["alarm"].to_pylist()
 
 
-def test_the_band_refuses_too_few_successes_and_those_of_training(probe, lessons, trials):
+def test_the_band_refuses_too_few_successes_and_those_of_training(probe, labelled, trials):
     with pytest.raises(fdjax.UserError, match="band needs 28 different successes, but there are 27"):
         fdjax.calibrate(probe, trials, episodes="0:27")
     assert not fdjax.calibrate(probe, trials, episodes="0:19", band=False).band
     with pytest.raises(fdjax.UserError, match="used to train"):
-        fdjax.calibrate(probe, lessons, alpha=0.2)
+        fdjax.calibrate(probe, labelled, alpha=0.2)
 
 
 BREAKAGES = {
@@ -111,16 +111,16 @@ def test_another_domain_with_other_joints_and_frame_rate_can_calibrate(tmp_path,
     assert pq.read_table(result.path)["frame_index"].to_pylist() == list(range(0, 60, 3))
 
 
-def test_mistakes_are_refused_before_anything_is_written(tmp_path, mlp, lessons, trials):
+def test_mistakes_are_refused_before_anything_is_written(tmp_path, mlp, labelled, trials):
     unlabelled = hidden.add(toy.write(tmp_path / "plain", [toy.episode(0)], cameras=()), [np.ones((40, 2))])
     narrow = shutil.copytree(trials, tmp_path / "narrow")
     np.save(hidden.side_file(narrow, 3), np.load(hidden.side_file(narrow, 3))[:, :2])
     for message, dataset, options in [
-        ("--features NAME", lessons, {"overrides": {"detector": "lstm"}}),
-        ("neither a column 'other'", lessons, {"overrides": MLP | {"data.features": "other"}}),
+        ("--features NAME", labelled, {"overrides": {"detector": "lstm"}}),
+        ("neither a column 'other'", labelled, {"overrides": MLP | {"data.features": "other"}}),
         ("Give --labels", unlabelled, {}),
         ("34 successes and 0 failures", trials, {"episodes": "0:34"}),
-        ("2 datasets and 1 labels files", [lessons, trials], {"labels": "labels.csv"}),
+        ("2 datasets and 1 labels files", [labelled, trials], {"labels": "labels.csv"}),
         ("but 2 in episode 3", narrow, {}),
     ]:
         with pytest.raises(fdjax.UserError, match=message):
@@ -130,11 +130,11 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, mlp, lessons,
         fdjax.validate(mlp, trials)
 
 
-def test_the_same_run_is_found_finished_and_other_labels_are_another_run(tmp_path, probe, lessons):
+def test_the_same_run_is_found_finished_and_other_labels_are_another_run(tmp_path, probe, labelled):
     before = (probe / "detector.safetensors").stat()
-    fdjax.train(lessons, probe, overrides=MLP)
+    fdjax.train(labelled, probe, overrides=MLP)
     assert (probe / "detector.safetensors").stat().st_mtime_ns == before.st_mtime_ns
     labels = tmp_path / "labels.csv"
     labels.write_text("episode_index,success\n" + "".join(f"{i},{i % 2}\n" for i in range(36)))
     with pytest.raises(fdjax.UserError, match="other episodes"):
-        fdjax.train(lessons, probe, labels=labels, overrides=MLP)
+        fdjax.train(labelled, probe, labels=labels, overrides=MLP)

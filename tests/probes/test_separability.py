@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fdjax.cli.main import main
-from fdjax.evaluation.separation import separate, within_task_auroc
+from fdjax.probes.separation import separate, within_task_auroc
 
 
-def test_the_command_says_go_where_failures_show(capsys, lessons):
-    assert main(["separability", str(lessons), "--features", "hidden", "--json"]) == 0
+def test_the_command_says_go_where_failures_show(capsys, labelled):
+    assert main(["separability", str(labelled), "--features", "hidden", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert (result["verdict"], result["failures"], result["held_out_task_auroc"]) == ("go", 12, None)
     assert result["intervals"]["auroc"][0] < result["auroc"] == 1

@@ -1,4 +1,4 @@
-"""The estimator's two forms, its lessons and its channel."""
+"""The estimator's two forms, its examples and its channel."""
 
 from functools import partial
 
@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.data.clips import Clip, Motion
-from fdjax.models.layouts import WindowShape
-from fdjax.models.progress import ProgressNetwork
-from fdjax.models.weights import initialised, restored, tensors_of
-from fdjax.progress.lessons import Labelled, plain_lesson
-from fdjax.runtime.members import Ticks
-from fdjax.runtime.progress import ProgressEstimator, shortfall, task_features
+from fdjax.data.windows.trajectories import Clip, Motion
+from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.nn.weights import initialised, restored, tensors_of
+from fdjax.progress.examples import Labelled, plain_example
+from fdjax.progress.network import ProgressNetwork
+from fdjax.runtime.score.members import Ticks
+from fdjax.runtime.score.progress import ProgressEstimator, shortfall, task_features
 from fdjax.runtime.verdict import Fault
 
 RANDOM = np.random.default_rng(0)
@@ -37,9 +37,9 @@ def ticks(part=slice(None)):
 def test_numpy_gives_what_was_trained():
     inputs = (LATENTS.swapaxes(0, 1)[None], STATES[None], task_features("Stack it")[None])
     logits = np.asarray(jax.jit(restored(BUILD, TENSORS).__call__)(*inputs))[0]
-    opinion = ESTIMATOR.watch("stack  it.")(ticks())
-    np.testing.assert_allclose(opinion.progress, 1 / (1 + np.exp(-logits[:, 0])), atol=1e-5)
-    assert (opinion.done == (logits[:, 1] > 0)).all()
+    scores = ESTIMATOR.watch("stack  it.")(ticks())
+    np.testing.assert_allclose(scores.progress, 1 / (1 + np.exp(-logits[:, 0])), atol=1e-5)
+    assert (scores.done == (logits[:, 1] > 0)).all()
 
 
 @given(st.sets(st.integers(1, 89)))
@@ -73,13 +73,15 @@ def test_the_channel_rises_on_a_fall_and_on_a_stall_but_not_at_the_end():
 def test_labels_follow_the_frames_and_only_rewind_goes_backward(length, rewinds):
     labels = np.arange(1, length + 1, dtype=np.float32) / length
     clip = Clip((labels.reshape(-1, 1, 1, 1),), Motion(None, None, labels[:, None]))
-    lessons = [
-        plain_lesson(
+    examples = [
+        plain_example(
             rewinds, Labelled(clip, "", seed % 2 == 0, labels), seed % length, np.random.default_rng(seed)
         )
         for seed in range(60)
     ]
-    for lesson in lessons:
-        assert lesson.latents.ravel().tolist() == lesson.states.ravel().tolist() == lesson.progress.tolist()
-    assert any((np.diff(lesson.progress) < 0).any() for lesson in lessons) == rewinds
-    assert not any(lesson.done.any() for lesson in lessons[1::2])
+    for example in examples:
+        assert (
+            example.latents.ravel().tolist() == example.states.ravel().tolist() == example.progress.tolist()
+        )
+    assert any((np.diff(example.progress) < 0).any() for example in examples) == rewinds
+    assert not any(example.done.any() for example in examples[1::2])

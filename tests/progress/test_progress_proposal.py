@@ -10,7 +10,7 @@ import pytest
 import toy
 
 from fdjax.cli.main import main
-from fdjax.data.video import decode_image
+from fdjax.data.formats.video import decode_image
 from fdjax.errors import UserError
 from fdjax.progress.proposal import read_proposal
 

@@ -21,9 +21,9 @@ FAILURES = [19, 20, 21]
 
 
 @pytest.fixture(scope="module")
-def lessons(tmp_path_factory):
+def labelled(tmp_path_factory):
     return picking.write(
-        tmp_path_factory.mktemp("data") / "lessons", picking.picks(0, 8, 6), picking.simulator_columns
+        tmp_path_factory.mktemp("data") / "labelled", picking.picks(0, 8, 6), picking.simulator_columns
     )
 
 
@@ -33,7 +33,7 @@ def new(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def estimating(tmp_path_factory, encoder_run, lessons):
+def estimating(tmp_path_factory, encoder_run, labelled):
     """Shared, so not to be changed."""
     run = shutil.copytree(encoder_run, tmp_path_factory.mktemp("runs") / "estimating")
     settings = [
@@ -47,7 +47,7 @@ def estimating(tmp_path_factory, encoder_run, lessons):
         "0.05",
     ]
     assert (
-        main(["progress", "train", str(run), str(lessons), *settings, "--progress.learning_rate", "0.01"])
+        main(["progress", "train", str(run), str(labelled), *settings, "--progress.learning_rate", "0.01"])
         == 0
     )
     return run
@@ -73,12 +73,12 @@ def bundle(tmp_path_factory, estimating):
     torch.set_num_threads(threads)
 
 
-def test_the_published_rule_finds_the_failures(estimating, new, lessons, capsys):
+def test_the_published_rule_finds_the_failures(estimating, new, labelled, capsys):
     assert main(["progress", "detect", str(estimating), str(new), "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert [item["episode_index"] for item in result["episodes"] if item["failure"]] == FAILURES
     assert result["detection"]["f1"] == 1
-    assert fdjax.detect_by_progress(estimating, lessons).detection.f1 is None
+    assert fdjax.detect_by_progress(estimating, labelled).detection.f1 is None
 
 
 def test_the_ranking_puts_failures_last_and_lists_the_rest(estimating, new, tmp_path):
@@ -101,12 +101,12 @@ def test_a_broken_episode_is_in_no_list(estimating, tmp_path):
     assert (tmp_path / "out/episodes.txt").read_text() == "[0]\n"
 
 
-def test_mistakes_are_named_before_any_training(estimating, encoder_run, lessons, new, tmp_path):
-    table = fdjax.find_stages(lessons, tmp_path / "table.csv").path
+def test_mistakes_are_named_before_any_training(estimating, encoder_run, labelled, new, tmp_path):
+    table = fdjax.find_stages(labelled, tmp_path / "table.csv").path
     for call, message in (
-        (lambda: fdjax.train_progress(estimating, lessons), "Add --replace"),
+        (lambda: fdjax.train_progress(estimating, labelled), "Add --replace"),
         (lambda: fdjax.train_progress(encoder_run, new, table=table), "made from this dataset"),
-        (lambda: fdjax.train_progress(encoder_run, lessons, episodes="0"), "at least 2 different successes"),
+        (lambda: fdjax.train_progress(encoder_run, labelled, episodes="0"), "at least 2 different successes"),
         (lambda: fdjax.detect_by_progress(encoder_run, new), "no progress estimator"),
     ):
         with pytest.raises(fdjax.UserError, match=message):
@@ -114,7 +114,7 @@ def test_mistakes_are_named_before_any_training(estimating, encoder_run, lessons
 
 
 @pytest.mark.slow
-def test_an_estimator_changes_a_score_only_once_it_is_fused(encoder_run, estimating, lessons, new, tmp_path):
+def test_an_estimator_changes_a_score_only_once_it_is_fused(encoder_run, estimating, labelled, new, tmp_path):
     run = shutil.copytree(encoder_run, tmp_path / "run")
     fdjax.calibrate(run, new)
     before = pq.read_table(fdjax.score(run, new, tmp_path / "before.parquet").path)
@@ -126,7 +126,7 @@ def test_an_estimator_changes_a_score_only_once_it_is_fused(encoder_run, estimat
     alarms = fdjax.score(fused, new, tmp_path / "fused.parquet", episodes=FAILURES).episodes
     assert all(item.alarm_frame is not None for item in alarms)
     with pytest.raises(fdjax.UserError):
-        fdjax.calibrate(fused, lessons, alpha=0.5)
+        fdjax.calibrate(fused, labelled, alpha=0.5)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from wild import opened
 
-from fdjax.data.lerobot_scores import FrameValues, LeRobotScores
+from fdjax.data.writing.lerobot_scores import FrameValues, LeRobotScores
 
 pytestmark = pytest.mark.lerobot
 

@@ -14,8 +14,8 @@ from fdjax.cli.main import main
 from fdjax.errors import UserError
 from fdjax.export import parts
 from fdjax.runtime import Monitor, MonitorError
-from fdjax.runtime.bundle import Bundle
-from fdjax.runtime.twin import branches
+from fdjax.runtime.bundle.folder import Bundle
+from fdjax.runtime.torch_models import branches
 
 
 def contents(folder):
@@ -130,7 +130,7 @@ def test_a_bfloat16_threshold_is_made_again_in_float32(tmp_path, run, rollouts, 
 
 
 @pytest.mark.parametrize(
-    "name", ["trunk.safetensors", "sample.safetensors", "runtime/fdjax_runtime/guard.py"]
+    "name", ["trunk.safetensors", "sample.safetensors", "runtime/fdjax_runtime/live/guard.py"]
 )
 def test_a_damaged_file_is_refused(bundle, name):
     damaged = bytearray((bundle / name).read_bytes())

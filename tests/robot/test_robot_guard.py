@@ -7,8 +7,8 @@ import pytest
 import toy
 
 from fdjax.runtime import Monitor, MonitorError
-from fdjax.runtime.controls import Listener, order
-from fdjax.runtime.guard import Guard
+from fdjax.runtime.live.controls import Listener, order
+from fdjax.runtime.live.guard import Guard
 
 
 class Rig:

@@ -15,8 +15,8 @@ import pytest
 from replaying import SCRIPT, compare_with_score
 
 import fdjax
-from fdjax.runtime.bundle import Bundle
-from fdjax.runtime.rollouts import read_rollouts
+from fdjax.runtime.bundle.folder import Bundle
+from fdjax.runtime.records.rollouts import read_rollouts
 from fdjax.sim import generate
 from fdjax.sim.scene import Scene
 

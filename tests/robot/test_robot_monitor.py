@@ -9,10 +9,10 @@ import toy
 from replaying import play, scores
 
 from fdjax.runtime import Monitor, MonitorError
-from fdjax.runtime.reference import Reference
-from fdjax.runtime.trace import Stream
+from fdjax.runtime.live.views import check_views
+from fdjax.runtime.score.reference import Reference
+from fdjax.runtime.score.trace import Stream
 from fdjax.runtime.verdict import Fault
-from fdjax.runtime.views import check_views
 
 GOOD, KNOCKED = toy.episode(100), toy.episode(124, knocked=20)
 NAMED = dict(zip(toy.JOINTS, GOOD.states[12], strict=True))

@@ -13,8 +13,8 @@ from safetensors.numpy import load_file
 import fdjax
 from fdjax.runtime import Monitor, MonitorError
 from fdjax.runtime.command import main
-from fdjax.runtime.conformal import Threshold
-from fdjax.runtime.rollouts import read_rollouts
+from fdjax.runtime.records.rollouts import read_rollouts
+from fdjax.runtime.score.conformal import Threshold
 
 KNOCKED = toy.episode(124, 80, knocked=45)
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.runtime.actions import frames_at_rate, resample_commands
-from fdjax.runtime.timeline import Timeline
+from fdjax.runtime.live.timeline import Timeline
+from fdjax.runtime.score.actions import frames_at_rate, resample_commands
 from fdjax.runtime.verdict import Fault
 
 ABSOLUTE = np.array([True, False])

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.runtime.conformal import (
+from fdjax.runtime.score.conformal import (
     Threshold,
     conformal_rank,
     conformal_threshold,

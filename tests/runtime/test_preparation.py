@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.runtime.actions import frames_at_rate, resample_commands
-from fdjax.runtime.images import prepare_image
+from fdjax.runtime.score.actions import frames_at_rate, resample_commands
+from fdjax.runtime.score.images import prepare_image
 
 RATES = st.sampled_from([10, 15, 20, 25, 29.97, 30, 50, 60])
 

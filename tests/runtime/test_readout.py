@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.runtime.readout import MEMORY_STEPS, MEMORY_TICKS, Readout, Scales
-from fdjax.runtime.reference import Reference
-from fdjax.runtime.trace import Stream, Trace
+from fdjax.runtime.score.readout import MEMORY_STEPS, MEMORY_TICKS, Readout, Scales
+from fdjax.runtime.score.reference import Reference
+from fdjax.runtime.score.trace import Stream, Trace
 
 LEAD, TICKS, ONSET = 7, 70, 40
 LENS = np.random.default_rng(0).normal(size=(2, 4 * 4 * 3))
@@ -96,7 +96,7 @@ def test_a_score_needs_only_the_recent_past(readout, stop, kind):
     ticks = slice(max(stop - MEMORY_TICKS, 0), stop)
     steps = slice(max(stop - LEAD - MEMORY_STEPS, 0), stop - LEAD)
     stream = Stream((latents[ticks],), commands[ticks.start : stop - 1], origins[ticks], states[ticks])
-    recent = readout.read(Trace(stream, whole.surprise[steps], whole.latitude[steps]), steps=1)
+    recent = readout.read(Trace(stream, whole.surprise[steps], whole.log_std[steps]), steps=1)
     assert recent.scores[-1] == pytest.approx(readout.read(whole).scores[stop - LEAD - 1], abs=1e-5)
 
 

@@ -10,7 +10,7 @@ from fdjax.data.episodes import Dataset
 from fdjax.errors import UserError
 from fdjax.sim import Decision, generate, natural
 from fdjax.sim.environment import Simulation
-from fdjax.sim.judging import Stage
+from fdjax.sim.judging import Phase
 from fdjax.sim.recording import roll_out
 from fdjax.sim.state import JAW, JAW_OPEN, JAW_SHUT
 
@@ -49,17 +49,17 @@ def test_a_success_passes_through_each_stage_once_and_nears_each_subgoal(simulat
     stage, distance = recording.columns["stage"], recording.columns["distance"]
     assert recording.label.success
     assert (np.diff(stage) >= 0).all()
-    for each in Stage:
+    for each in Phase:
         assert distance[stage == each][-1] < 0.6 * distance[stage == each][0]
 
 
 def test_a_dropped_cube_sends_the_stage_back_and_dates_the_failure(simulation):
-    lifted = int(np.argmax(played(simulation, 0).columns["stage"] == Stage.CARRY)) + 8
+    lifted = int(np.argmax(played(simulation, 0).columns["stage"] == Phase.CARRY)) + 8
     recording = played(simulation, 0, jaw=lambda frame: JAW_OPEN if frame >= lifted else None)
     onset = recording.label.onset_frame
     assert recording.label.mode == "dropped"
     assert lifted < onset <= lifted + 4
-    assert recording.columns["stage"][onset - 1 : onset + 1].tolist() == [Stage.CARRY, Stage.REACH]
+    assert recording.columns["stage"][onset - 1 : onset + 1].tolist() == [Phase.CARRY, Phase.REACH]
 
 
 def test_jaws_that_close_early_miss_and_jaws_that_never_close_have_no_onset(simulation):

@@ -7,12 +7,12 @@ from fdjax.cli.main import main
 from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.errors import UserError
-from fdjax.models.policy import HIDDEN
-from fdjax.models.weights import initialised, tensors_of
-from fdjax.pipeline.learned_policy import WEIGHTS_FILE, LearnedPolicy, build_policy
-from fdjax.pipeline.policy import train_policy
-from fdjax.pipeline.tensor_files import write_tensors
+from fdjax.nn.weights import initialised, tensors_of
+from fdjax.runs.tensor_files import write_tensors
 from fdjax.sim import Observation
+from fdjax.sim.policy.learned import WEIGHTS_FILE, LearnedPolicy, build_policy
+from fdjax.sim.policy.network import HIDDEN
+from fdjax.sim.policy.training import train_policy
 
 
 def test_the_hidden_state_follows_camera_joints_words_and_seed_and_is_held_for_a_chunk(tmp_path):

@@ -10,11 +10,11 @@ import pytest
 
 from fdjax.errors import UserError
 from fdjax.sim import Split, Suite, Task, staging, suites
+from fdjax.sim.attempt import Attempt
 from fdjax.sim.faults import actuation, faults_of, grasp, sensing
 from fdjax.sim.faults.fault import Hooks
 from fdjax.sim.scene import Scene
 from fdjax.sim.state import JAW, JAW_ON_CUBE, distance
-from fdjax.sim.take import Take
 
 FPS = 10
 
@@ -48,7 +48,7 @@ def test_a_mode_turns_a_success_of_the_same_length_into_a_failure(scene, mode, s
 
 
 def test_length_follows_the_seed_and_not_the_outcome(scene):
-    lengths = [[stage(scene, mode, seed).take.frames for seed in range(4)] for mode in (None, grasp.Slip)]
+    lengths = [[stage(scene, mode, seed).attempt.frames for seed in range(4)] for mode in (None, grasp.Slip)]
     assert lengths[0] == lengths[1]
     assert len(set(lengths[0])) > 1
 
@@ -84,7 +84,7 @@ def test_an_actuation_fault_records_the_request(scene):
 
 def test_the_deployed_policy_is_jerkier_than_the_demonstrator(scene):
     def jerk(controller):
-        actions = Take(scene, controller, 70, np.random.SeedSequence(0)).play(Hooks()).actions
+        actions = Attempt(scene, controller, 70, np.random.SeedSequence(0)).play(Hooks()).actions
         return np.abs(np.diff(actions, 3, axis=0)).mean()
 
     assert jerk(suites.deployed_policy) > 2 * jerk(suites.demonstrator)

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from fdjax.config.data import DataSettings
-from fdjax.data import video_files
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import Label
-from fdjax.data.writer import write_dataset
+from fdjax.data.writing import video_files
+from fdjax.data.writing.lerobot import write_dataset
 from fdjax.errors import UserError
 
 CAMERA = "observation.images.wrist"

@@ -1,7 +1,7 @@
 import pytest
 import stand_ins
 
-from fdjax.cache_folder import cache_bucket
+from fdjax.storage.cache_folder import cache_bucket
 
 
 @pytest.fixture(autouse=True)

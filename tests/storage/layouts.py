@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import toy
 
 from fdjax.data.labels import Label
-from fdjax.data.writer import write_dataset
+from fdjax.data.writing.lerobot import write_dataset
 
 KEEP = {"verdict": "keep", "overall_score": 8, "task_completion_visible": "yes"}
 

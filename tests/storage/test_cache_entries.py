@@ -12,12 +12,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from fdjax.cache_folder import cache_root
 from fdjax.cli.main import main
-from fdjax.data.cache import ArrayCache, JsonCache
-from fdjax.data.pruning import prune_cache
 from fdjax.errors import UserError
-from fdjax.files import StorageError, digest
+from fdjax.storage.cache import ArrayCache, JsonCache
+from fdjax.storage.cache_folder import cache_root
+from fdjax.storage.files import StorageError, digest
+from fdjax.storage.pruning import prune_cache
 
 KEYS = [digest(number) for number in range(6)]
 ROWS = np.arange(250_000, dtype=np.float32).reshape(10, -1)

@@ -9,12 +9,12 @@ from layouts import KEEP, camera
 from fdjax.config.data import DataSettings
 from fdjax.config.loading import load_settings
 from fdjax.data.collection import gather
-from fdjax.data.curation import read_judgments, wrist_cameras
 from fdjax.data.demonstrations import policies, without_demonstrations
 from fdjax.data.episodes import Dataset
-from fdjax.data.sources import open_source
+from fdjax.data.formats.curation import read_judgments, wrist_cameras
 from fdjax.errors import UserError
-from fdjax.files import StorageError
+from fdjax.storage.files import StorageError
+from fdjax.storage.sources import open_source
 
 COMMUNITY = load_settings("community").data
 DOUBTS = [

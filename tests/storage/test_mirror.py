@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from fdjax.errors import UserError
-from fdjax.files import StorageError, write_text
-from fdjax.remote import bucket as buckets
-from fdjax.remote import mirror
+from fdjax.storage import bucket as buckets
+from fdjax.storage import mirror
+from fdjax.storage.files import StorageError, write_text
 
 RUN, DETECTOR = "gs://lab/runs/pick", "detector.safetensors"
 

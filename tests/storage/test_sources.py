@@ -8,9 +8,9 @@ from layouts import camera
 
 from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
-from fdjax.data.sources import open_source
 from fdjax.errors import EpisodeError, UserError
-from fdjax.remote.bucket import in_parallel
+from fdjax.storage.bucket import in_parallel
+from fdjax.storage.sources import open_source
 
 
 @pytest.fixture(scope="module")

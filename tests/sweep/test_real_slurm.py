@@ -11,7 +11,7 @@ import yaml
 from sweeping import BRIEF, DIVERGING, ENDLESS, states, wait_for
 
 from fdjax import UserError, sweep
-from fdjax.pipeline.run import open_run
+from fdjax.runs.folder import open_run
 
 pytestmark = pytest.mark.slow
 

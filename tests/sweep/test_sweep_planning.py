@@ -9,7 +9,7 @@ from sweeping import states, write_sweep
 from fdjax import UserError, sweep
 from fdjax.cli.main import main
 from fdjax.sweep import local
-from fdjax.sweep.folder import Outcome, store
+from fdjax.sweep.folder import PointResult, store
 from fdjax.sweep.worker import work
 
 
@@ -18,7 +18,7 @@ def pretend(monkeypatch):
     """Jobs end at once with `outcome(point)`. Returns the list of the jobs that were started."""
     monkeypatch.setattr(local, "device_count", lambda: 1)
 
-    def install(outcome=lambda point: Outcome(figures={"auroc": 0.5})):
+    def install(outcome=lambda point: PointResult(figures={"auroc": 0.5})):
         started = []
 
         def run(folder, jobs):
@@ -83,7 +83,7 @@ def test_a_dry_run_lists_the_points_and_writes_nothing(sweep_file, pretend, tmp_
 
 
 def test_only_what_is_new_or_failed_starts_again(sweep_file, pretend, tmp_path):
-    pretend(lambda point: Outcome(error="no luck") if point.values["model.depth"] == 2 else Outcome())
+    pretend(lambda point: PointResult(error="no luck") if point.values["model.depth"] == 2 else PointResult())
     found = sweep.launch(sweep_file(grid={"model.depth": [1, 2]}), tmp_path / "out")
     assert states(found) == ["finished", "failed"]
     started = pretend()
@@ -131,7 +131,7 @@ def test_ranking_is_by_the_mean_over_seeds_and_text_stays_text(sweep_file, prete
     def outcome(point):
         rate = cases[point.case][point.values["seed"]]
         figures = {"detection_rate": rate, "auroc": 1 - point.values["model.depth"] / 10}
-        return Outcome(figures=figures) if rate else Outcome(error="@no luck")
+        return PointResult(figures=figures) if rate else PointResult(error="@no luck")
 
     pretend(outcome)
     file = sweep_file(cases={case: {"model.depth": n} for n, case in enumerate(cases, 1)}, seeds=[0, 1])

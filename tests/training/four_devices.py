@@ -7,16 +7,16 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
+from fdjax.cluster.devices import AXIS, SPLIT, WHOLE, over_devices, place
 from fdjax.config.loading import load_settings
 from fdjax.config.settings import VaeSettings
 from fdjax.config.training import TrainSettings
-from fdjax.data.clips import Window
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Lesson, batch_evidence, batch_loss
-from fdjax.models.layouts import WindowShape
-from fdjax.models.vae import Vae
-from fdjax.models.weights import initialised
-from fdjax.training.devices import AXIS, SPLIT, WHOLE, over_devices, place
+from fdjax.detectors.protocol import Example, batch_evidence, batch_loss
+from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.encoders.vae import Vae
+from fdjax.nn.weights import initialised
+from fdjax.runtime.score.windows import Window
 from fdjax.training.inference import Inference
 from fdjax.training.step import Trainer
 
@@ -66,7 +66,7 @@ settings = load_settings("small", small | {"model.dropout": 0.1, "compute.precis
 detector = initialised(partial(build_detector, WindowShape(1, 2, 2, 2, 3), settings), 0)
 shapes = [(1, 4, 2, 2, 2), (4, 3), (1, 2, 2, 2), (1, 2, 2, 2)]
 windows = Window(*(RANDOM.standard_normal((8, *shape), np.float32) for shape in shapes))
-check_step(detector, batch_loss, Lesson.paired(windows), accumulate=2)
+check_step(detector, batch_loss, Example.paired(windows), accumulate=2)
 print("detector")
 
 vae = initialised(partial(Vae, (2, 2, 6), VaeSettings(channels=2, width=4, depth=0), np.float32), 0)

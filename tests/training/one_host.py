@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from small_problem import trained
 
+from fdjax.cluster import heartbeat, hosts
+from fdjax.cluster.job import job
 from fdjax.errors import UserError
-from fdjax.training import hosts, lifeline
-from fdjax.training.job import job
 
 
 def signal_at(when, number):
@@ -25,7 +25,7 @@ def exchange_train_and_stop(folder):
     assert hosts.share_folder(folder) and not hosts.share_folder(own)
     if hosts.leading():
         (own / "file").write_bytes(b"weights")
-        time.sleep(lifeline.SILENCE_SECONDS + 2)
+        time.sleep(heartbeat.SILENCE_SECONDS + 2)
     hosts.broadcast_file(own / "file")
     assert (own / "file").read_bytes() == b"weights"
     np.save(own / "plain.npy", trained(folder / "plain"))
@@ -58,6 +58,6 @@ def kill_one_in_waiting(folder):
 
 
 if __name__ == "__main__":
-    lifeline.SILENCE_SECONDS = 8
+    heartbeat.SILENCE_SECONDS = 8
     with job():
         globals()[sys.argv[1]](Path(sys.argv[2]))

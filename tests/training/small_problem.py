@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from fdjax.cluster import hosts
 from fdjax.config.training import ClusterSettings, TrainSettings
-from fdjax.training import hosts
-from fdjax.training.loop import Stage, fit
+from fdjax.training.loop import Fit, fit
 
 BATCH, INPUTS, WIDTH = 8, 32, 48
 
@@ -32,7 +32,7 @@ def batches(start, stop, before=lambda step: None):
 
 def trained(folder, before=lambda step: None, **cluster):
     """The weights after 40 steps. `before` is called as each step's batch is made."""
-    stage = Stage(
+    stage = Fit(
         "network",
         TrainSettings(steps=40, batch=BATCH, learning_rate=0.01, checkpoint_every=15),
         0,

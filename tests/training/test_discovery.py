@@ -5,10 +5,10 @@ import pytest
 from jax._src import cloud_tpu_init
 from jax._src.clusters import cloud_tpu_cluster
 
+from fdjax.cluster import hosts
+from fdjax.cluster.discovery import Place, find_place
 from fdjax.config.training import Launch
 from fdjax.errors import UserError
-from fdjax.training import hosts
-from fdjax.training.discovery import Place, find_place
 
 BATCH_SCRIPT = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
 STEP = BATCH_SCRIPT | {

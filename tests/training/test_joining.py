@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
+from fdjax.cluster import devices, hosts
 from fdjax.config.training import Launch
 from fdjax.errors import UserError
-from fdjax.training import devices, hosts
 
 
 def test_a_port_that_is_taken_is_refused(monkeypatch):

@@ -11,14 +11,14 @@ from flax import nnx
 from hypothesis import given, strategies
 from small_problem import trained
 
+from fdjax.cluster.preemption import Preempted
 from fdjax.config.training import TrainSettings
 from fdjax.errors import UserError
-from fdjax.files import write_text
-from fdjax.remote import mirror
+from fdjax.storage import mirror
+from fdjax.storage.files import write_text
 from fdjax.training.checkpoints import Checkpoints
 from fdjax.training.feed import dispatch_sizes
-from fdjax.training.loop import Stage, fit
-from fdjax.training.preemption import Preempted
+from fdjax.training.loop import Fit, fit
 
 
 class Mean(nnx.Module):
@@ -37,7 +37,7 @@ def batches(start, stop, trouble=None):
 
 def stage(folder, trouble=None):
     settings = TrainSettings(steps=120, batch=4, learning_rate=0.1, checkpoint_every=30)
-    return Stage(
+    return Fit(
         "mean", settings, 0, lambda *span: batches(*span, trouble), batches, folder / "ckpt", folder / "logs"
     )
 

@@ -10,15 +10,15 @@ from jax._src.cudnn import fused_attention_stablehlo
 
 from fdjax.bench.measure import bench_settings
 from fdjax.bench.untrained import offline_trunk
+from fdjax.cluster.devices import AXIS, local_mesh
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Lesson, batch_evidence, batch_loss
-from fdjax.models import attention
-from fdjax.models.dinov2 import Dinov2
-from fdjax.models.layouts import WindowShape
-from fdjax.models.vae import Vae
-from fdjax.models.weights import initialised
-from fdjax.runtime.windows import Window
-from fdjax.training.devices import AXIS, local_mesh
+from fdjax.detectors.protocol import Example, batch_evidence, batch_loss
+from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.encoders.dinov2 import Dinov2
+from fdjax.encoders.vae import Vae
+from fdjax.nn import attention
+from fdjax.nn.weights import initialised
+from fdjax.runtime.score.windows import Window
 from fdjax.training.inference import Inference
 from fdjax.training.kernels import Kernels
 
@@ -80,5 +80,5 @@ def test_the_scorer_and_the_train_step(platform, preset, rematerialise):
     scorer = inference(
         platform, detector, partial(batch_evidence, settings=settings.score), windows
     ).as_text()
-    step = training(platform, detector, batch_loss, settings, Lesson.paired(windows)).as_text()
+    step = training(platform, detector, batch_loss, settings, Example.paired(windows)).as_text()
     assert (FORWARD in scorer, BACKWARD in step) == (platform == "cuda",) * 2

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.data.threads import mapped, read_ahead
+from fdjax.storage.threads import mapped, read_ahead
 from fdjax.training.inference import packed
 
 

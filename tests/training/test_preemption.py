@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from fdjax.training import preemption
+from fdjax.cluster import preemption
 
 
 @pytest.fixture

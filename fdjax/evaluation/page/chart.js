@@ -8,8 +8,8 @@ function roundValues(low, high, count) {
   return Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, index) => (first + index) * gap);
 }
 
-function valueRange(reel) {
-  const values = [...reel.scores, ...(reel.levels ?? [])].filter((value) => value !== null);
+function valueRange(media) {
+  const values = [...media.scores, ...(media.levels ?? [])].filter((value) => value !== null);
   if (!values.length) return [0, 1];
   const low = values.reduce((a, b) => Math.min(a, b));
   const high = values.reduce((a, b) => Math.max(a, b));
@@ -22,7 +22,7 @@ class Chart {
     this.svg = byId("chart");
     const scrub = (event) => {
       const place = event.clientX - this.svg.getBoundingClientRect().left;
-      const distances = this.reel.frames.map((frame) => Math.abs(this.x(frame) - place));
+      const distances = this.media.frames.map((frame) => Math.abs(this.x(frame) - place));
       onScrub(distances.reduce((best, distance, tick) => (distance < distances[best] ? tick : best), 0));
     };
     this.svg.addEventListener("pointerdown", (event) => {
@@ -33,16 +33,16 @@ class Chart {
       if (this.svg.hasPointerCapture(event.pointerId)) scrub(event);
     });
     new ResizeObserver(([{ contentRect }]) => {
-      if (contentRect.width) this.show(this.episode, this.reel, this.tick);
+      if (contentRect.width) this.show(this.episode, this.media, this.tick);
     }).observe(this.svg);
   }
 
-  show(episode, reel, tick) {
-    Object.assign(this, { episode, reel });
+  show(episode, media, tick) {
+    Object.assign(this, { episode, media });
     const { width, height } = this.svg.getBoundingClientRect();
-    const [left, right, top, bottom] = [50, width - (reel.progress ? 44 : 12), 22, height - 22];
-    const [first, last] = [reel.frames[0], Math.max(reel.frames.at(-1), episode.onset_frame ?? 0)];
-    const [low, high] = valueRange(reel);
+    const [left, right, top, bottom] = [50, width - (media.progress ? 44 : 12), 22, height - 22];
+    const [first, last] = [media.frames[0], Math.max(media.frames.at(-1), episode.onset_frame ?? 0)];
+    const [low, high] = valueRange(media);
     this.box = { left, right, top, bottom };
     this.x = (frame) => left + ((frame - first) / (last - first || 1)) * (right - left);
     this.y = (value) => bottom - ((value - low) / (high - low)) * (bottom - top);
@@ -53,10 +53,10 @@ class Chart {
         shape("path", { class: "grid", d: `M${left} ${this.y(value)}H${right}` }),
         this.label("tick", left - 8, this.y(value) + 4, "end", number(value)),
       ]),
-      ...roundValues(first / reel.fps, Math.max(last, first + 1) / reel.fps, width / 80).map((time) =>
-        this.label("tick", this.x(time * reel.fps), height - 5, "middle", `${number(time)} s`),
+      ...roundValues(first / media.fps, Math.max(last, first + 1) / media.fps, width / 80).map((time) =>
+        this.label("tick", this.x(time * media.fps), height - 5, "middle", `${number(time)} s`),
       ),
-      ...(reel.progress ? this.progress() : []),
+      ...(media.progress ? this.progress() : []),
       ...this.curves(),
       ...this.marks(),
       this.cursor,
@@ -67,14 +67,14 @@ class Chart {
 
   point(tick) {
     this.tick = tick;
-    const x = this.x(this.reel.frames[tick]);
-    const score = this.reel.scores[tick - this.reel.lead] ?? null;
+    const x = this.x(this.media.frames[tick]);
+    const score = this.media.scores[tick - this.media.lead] ?? null;
     this.cursor.setAttribute("d", `M${x} ${this.box.top}V${this.box.bottom}`);
     filled(this.dot, { cx: x, cy: this.y(score ?? 0), visibility: score === null ? "hidden" : "visible" }, []);
   }
 
   curves() {
-    const { scores, levels, alarms, frames, lead } = this.reel;
+    const { scores, levels, alarms, frames, lead } = this.media;
     const { left, right, top, bottom } = this.box;
     const at = (step) => this.x(frames[step + lead]);
     const path = (name, values, piece) => shape("path", { class: name, d: values.map(piece).join("") });
@@ -96,7 +96,7 @@ class Chart {
 
   // On an axis of its own, at the right. The line is thick where the task is done.
   progress() {
-    const { progress, done, frames, lead } = this.reel;
+    const { progress, done, frames, lead } = this.media;
     const { right, top, bottom } = this.box;
     const y = (value) => bottom - value * (bottom - top);
     const line = (name, shown) => {

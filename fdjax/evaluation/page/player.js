@@ -34,13 +34,13 @@ class Player {
     byId("heat").addEventListener("change", () => this.point(this.tick));
     byId("play").addEventListener("click", () => (this.clock ? this.pause() : this.play()));
     for (const name of ["onset", "alarm", "peak"]) {
-      byId(`to-${name}`).addEventListener("click", () => this.reel && this.scrub(tickAt(this.reel, this.moments[name])));
+      byId(`to-${name}`).addEventListener("click", () => this.media && this.scrub(tickAt(this.media, this.moments[name])));
     }
   }
 
   async show(episode) {
     this.pause();
-    Object.assign(this, { episode, reel: null });
+    Object.assign(this, { episode, media: null });
     byId("episode").ariaBusy = "true";
     byId("name").textContent = episode ? `Episode ${episode.episode_index}` : "No episode matches";
     byId("verdict").replaceChildren(episode ? badge(episode.outcome) : "");
@@ -48,27 +48,27 @@ class Player {
     byId("story").textContent = episode ? story(episode) : "Clear the search or the filters.";
     // While the file is being read the wait can be long, and the last episode must not stand in for this one.
     if (document.readyState === "loading") byId("player").hidden = true;
-    let reel = null;
+    let media = null;
     try {
-      if (episode && episode.outcome !== "unscored") reel = await loadReel(episode.episode_index);
+      if (episode && episode.outcome !== "unscored") media = await loadMedia(episode.episode_index);
     } catch {
       if (this.episode === episode) byId("story").append(" Its curve and video cannot be read: the file may be cut short.");
     }
     if (this.episode !== episode) return;
-    byId("player").hidden = !reel;
-    if (reel) this.open(episode, reel);
+    byId("player").hidden = !media;
+    if (media) this.open(episode, media);
     byId("episode").ariaBusy = "false";
   }
 
-  open(episode, reel) {
-    this.reel = reel;
+  open(episode, media) {
+    this.media = media;
     const alarm = episode.detection_frame ?? episode.alarm_frame;
     this.moments = { onset: episode.onset_frame, alarm, peak: episode.peak_frame };
     for (const [name, frame] of Object.entries(this.moments)) byId(`to-${name}`).disabled = frame === null;
-    byId("scrubber").max = reel.frames.length - 1;
-    const tick = tickAt(reel, alarm ?? episode.onset_frame ?? episode.peak_frame);
-    this.stage.show(reel);
-    this.chart.show(episode, reel, tick);
+    byId("scrubber").max = media.frames.length - 1;
+    const tick = tickAt(media, alarm ?? episode.onset_frame ?? episode.peak_frame);
+    this.stage.show(media);
+    this.chart.show(episode, media, tick);
     this.point(tick);
   }
 
@@ -78,23 +78,23 @@ class Player {
   }
 
   point(wanted) {
-    const { reel } = this;
-    if (!reel) return;
-    const tick = (this.tick = clamp(wanted, 0, reel.frames.length - 1));
-    const [frame, step] = [reel.frames[tick], tick - reel.lead];
+    const { media } = this;
+    if (!media) return;
+    const tick = (this.tick = clamp(wanted, 0, media.frames.length - 1));
+    const [frame, step] = [media.frames[tick], tick - media.lead];
     this.stage.point(tick);
     this.chart.point(tick);
     byId("scrubber").value = tick;
     byId("scrubber").ariaValueText = `frame ${frame}`;
-    const score = step < 0 ? ["no score yet"] : [`score ${number(reel.scores[step])}`, reel.channels[step]];
-    if (step >= 0 && reel.levels) score.splice(1, 0, `threshold ${number(reel.levels[step])}`);
-    if (step >= 0 && reel.progress) score.push(`progress ${percent(reel.progress[step])}${reel.done[step] ? ", done" : ""}`);
-    byId("reading").textContent = [`Frame ${frame}`, `${(frame / reel.fps).toFixed(1)} s`, ...score].join(" · ");
+    const score = step < 0 ? ["no score yet"] : [`score ${number(media.scores[step])}`, media.channels[step]];
+    if (step >= 0 && media.levels) score.splice(1, 0, `threshold ${number(media.levels[step])}`);
+    if (step >= 0 && media.progress) score.push(`progress ${percent(media.progress[step])}${media.done[step] ? ", done" : ""}`);
+    byId("reading").textContent = [`Frame ${frame}`, `${(frame / media.fps).toFixed(1)} s`, ...score].join(" · ");
   }
 
   play() {
-    if (!this.reel) return;
-    const last = this.reel.frames.length - 1;
+    if (!this.media) return;
+    const last = this.media.frames.length - 1;
     const [start, began] = [this.tick === last ? 0 : this.tick, performance.now()];
     const advance = () => {
       const tick = start + Math.floor(((performance.now() - began) / 1000) * report.rate);

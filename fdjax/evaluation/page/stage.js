@@ -13,34 +13,34 @@ class Stage {
     });
   }
 
-  show(reel) {
-    this.reel = reel;
+  show(media) {
+    this.media = media;
     this.sought = null;
     URL.revokeObjectURL(this.video.src);
-    if (reel.video) this.video.src = URL.createObjectURL(reel.video);
+    if (media.video) this.video.src = URL.createObjectURL(media.video);
     else this.video.removeAttribute("src");
-    this.video.hidden = !reel.video;
+    this.video.hidden = !media.video;
     this.video.load();
-    const widths = reel.video ? reel.widths : report.views.map(() => 1);
-    byId("picture").style.setProperty("--aspect", widths.reduce((a, b) => a + b) / (reel.height || 1));
+    const widths = media.video ? media.widths : report.views.map(() => 1);
+    byId("picture").style.setProperty("--aspect", widths.reduce((a, b) => a + b) / (media.height || 1));
     this.canvases.forEach((canvas, view) => {
-      [canvas.height, canvas.width] = reel.grid;
+      [canvas.height, canvas.width] = media.grid;
       canvas.parentNode.style.flex = widths[view];
     });
   }
 
   point(tick) {
-    const { reel } = this;
-    const step = tick - reel.lead;
+    const { media } = this;
+    const step = tick - media.lead;
     this.tick = tick;
     this.seek();
-    const patches = reel.grid[0] * reel.grid[1];
+    const patches = media.grid[0] * media.grid[1];
     const size = patches * this.canvases.length;
-    const heat = step >= 0 && byId("heat").checked ? reel.heat.slice(step * size, (step + 1) * size) : "";
+    const heat = step >= 0 && byId("heat").checked ? media.heat.slice(step * size, (step + 1) * size) : "";
     this.canvases.forEach((canvas, view) => this.paint(canvas, heat.slice(view * patches, (view + 1) * patches)));
-    const alarming = Boolean(reel.alarms?.[step]);
+    const alarming = Boolean(media.alarms?.[step]);
     byId("stage").classList.toggle("alarming", alarming);
-    const missing = reel.video ? "" : `No video: ${reel.problem ?? "the run watches precomputed features"}. `;
+    const missing = media.video ? "" : `No video: ${media.problem ?? "the run watches precomputed features"}. `;
     const blank = alarming && !/[^0]/.test(heat);
     const meaning = blank ? "No patch is behind this alarm." : "Heat: the patches behind the score.";
     byId("caption").textContent = missing + (heat ? meaning : "");

@@ -6,7 +6,7 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from fdjax.data.video import Image
+from fdjax.data.formats.video import Image
 from fdjax.sim.faults.signs import Sign
 from fdjax.sim.perception import Percept
 from fdjax.sim.rollout import Rollout

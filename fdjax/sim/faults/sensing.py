@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
-from fdjax.data.video import Image
+from fdjax.data.formats.video import Image
 from fdjax.sim.faults import signs
 from fdjax.sim.faults.fault import Fault
 from fdjax.sim.perception import Percept

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fdjax.data.video import Image
+from fdjax.data.formats.video import Image
 from fdjax.sim.state import JAW, JAW_ON_CUBE, State, distance
 
 
@@ -16,7 +16,7 @@ class Course:
 
 
 @dataclass(frozen=True)
-class Evidence(Course):
+class Signs(Course):
     rehearsal: list[State]
     """The same episode without the fault."""
     commanded: list[State]
@@ -25,7 +25,7 @@ class Evidence(Course):
     """A frame of the wrist camera, and what a healthy camera in the usual light would have shown."""
 
 
-Sign: TypeAlias = Callable[[Evidence, int], bool]
+Sign: TypeAlias = Callable[[Signs, int], bool]
 
 
 def jaws_closed_on_nothing(seen: Course, frame: int) -> bool:
@@ -33,7 +33,7 @@ def jaws_closed_on_nothing(seen: Course, frame: int) -> bool:
     return bool(max(openings) > JAW_ON_CUBE and openings[-1] < JAW_ON_CUBE - 2)
 
 
-def jaws_off_rehearsal(seen: Evidence, frame: int) -> bool:
+def jaws_off_rehearsal(seen: Signs, frame: int) -> bool:
     return bool(abs(seen.states[frame].joints[JAW] - seen.rehearsal[frame].joints[JAW]) > 2)
 
 
@@ -47,11 +47,11 @@ def cube_knocked(seen: Course, frame: int) -> bool:
     return moved > 0.012 and not any(state.held for state in seen.states[: frame + 1])
 
 
-def cube_off_rehearsal(seen: Evidence, frame: int) -> bool:
+def cube_off_rehearsal(seen: Signs, frame: int) -> bool:
     return distance(seen.states[frame].cube.position, seen.rehearsal[frame].cube.position) > 0.005
 
 
-def cube_lowered_off_goal(seen: Evidence, frame: int) -> bool:
+def cube_lowered_off_goal(seen: Signs, frame: int) -> bool:
     """Down to within 10 mm of its placed height, well away from where the rehearsal put it."""
     if not frame:
         return False
@@ -64,23 +64,23 @@ def decoy_between_jaws(seen: Course, frame: int) -> bool:
     return distance(seen.states[frame].decoy.position, seen.states[frame].tool.position) < 0.02
 
 
-def goal_moved(seen: Evidence, frame: int) -> bool:
+def goal_moved(seen: Signs, frame: int) -> bool:
     return distance(seen.states[frame].goal, seen.states[0].goal) > 0.005
 
 
-def intruder_entered(seen: Evidence, frame: int) -> bool:
+def intruder_entered(seen: Signs, frame: int) -> bool:
     return distance(seen.states[frame].intruder, seen.states[0].intruder) > 0
 
 
-def arm_off_command(seen: Evidence, frame: int) -> bool:
+def arm_off_command(seen: Signs, frame: int) -> bool:
     return distance(seen.states[frame].tool.position, seen.commanded[frame].tool.position) > 0.005
 
 
-def arm_off_rehearsal(seen: Evidence, frame: int) -> bool:
+def arm_off_rehearsal(seen: Signs, frame: int) -> bool:
     return distance(seen.states[frame].tool.position, seen.rehearsal[frame].tool.position) > 0.005
 
 
-def picture_changed(seen: Evidence, frame: int) -> bool:
+def picture_changed(seen: Signs, frame: int) -> bool:
     shown, healthy = seen.pictures(frame)
     return bool(np.abs(shown.astype(np.int16) - healthy).mean() > 2)
 

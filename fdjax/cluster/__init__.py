@@ -1,0 +1,1 @@
+"""The devices and hosts of one command."""

@@ -1,0 +1,130 @@
+"""`evaluate`: metrics.json and an HTML report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+import numpy as np
+
+from fdjax.config.loading import Overrides
+from fdjax.data.demonstrations import policies, without_demonstrations
+from fdjax.data.episodes import Episode
+from fdjax.data.formats.video import Image
+from fdjax.data.labels import read_labels
+from fdjax.data.selection import Episodes
+from fdjax.errors import UserError
+from fdjax.evaluation.assessment import Metrics, Stored, assess
+from fdjax.evaluation.curves import Curve, Unscored
+from fdjax.evaluation.media import Media
+from fdjax.evaluation.report import check_replaceable, write_report
+from fdjax.evaluation.verdicts import Entry, Use
+from fdjax.runs.calibration import Calibration
+from fdjax.runs.folder import open_run
+from fdjax.runtime.score.conformal import check_alpha
+from fdjax.runtime.score.robot import short_name
+from fdjax.scoring.scorer import Scored, Scorer
+from fdjax.storage.bucket import local_output
+from fdjax.storage.files import check_outside
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: Metrics
+    """The content of metrics.json."""
+    metrics_path: Path
+    report_path: Path
+    unscored: tuple[Unscored, ...]
+
+
+def evaluate(
+    run: str | Path,
+    dataset: str | Path,
+    out: str | Path,
+    *,
+    labels: str | Path | None = None,
+    episodes: Episodes = None,
+    alpha: float | None = None,
+    band: bool = False,
+    overrides: Overrides | None = None,
+) -> Evaluation:
+    """Write metrics.json and report.html into the folder `out`. Without labels, they rank the episodes.
+
+    `alpha` and `band` shape the calibration draws. They default to the stored calibration's, or to 0.05.
+    """
+    if alpha is not None:
+        check_alpha(alpha, UserError)
+    folder, opened = local_output(out), open_run(run, overrides)
+    scorer = Scorer(opened)
+    chosen = without_demonstrations(scorer.select(dataset, episodes))
+    check_outside(folder, chosen[0].dataset.root)
+    check_replaceable(folder)
+    known, calibration = read_labels(chosen, labels) or {}, scorer.calibration(chosen)
+    recordings = calibration.episodes if calibration else ()
+    calibrated_on = {name for item in recordings for name in (item.fingerprint, item.family) if name}
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryFile(dir=folder) as file:
+        shelf = _Shelf(file, opened.settings.data.cameras)
+        entries: list[Entry] = []
+        successes: dict[str, Curve] = {}
+        for episode, policy, result in zip(chosen, policies(chosen), scorer.score_all(chosen), strict=True):
+            task, label = episode.meta.task, known.get(episode.meta.index)
+            if isinstance(result, Unscored):
+                entries.append(Entry(result, task, label, policy=policy))
+                continue
+            shelf.put(result)
+            fingerprint, family = episode.fingerprint(opened.views), episode.meta.family
+            use: Use | None = "calibration" if calibrated_on & {fingerprint, family} else None
+            use = "training" if scorer.has_seen(episode) else use
+            learnt = use == "training" and scorer.has_learnt_from(episode)
+            entries.append(Entry(result.curve, task, label, use, policy, family, learnt))
+            if label and label.success:
+                successes.setdefault(fingerprint, result.curve)
+        assessment = assess(
+            entries,
+            _stored(calibration, chosen, successes) if calibration else None,
+            alpha=alpha,
+            band=band,
+            run=opened.folder.resolve().name,
+            dataset=chosen[0].dataset.name,
+        )
+        views = [short_name(view) for view in opened.views]
+        rate = min(opened.settings.data.rate, chosen[0].dataset.info.fps)
+        paths = write_report(folder, assessment, shelf.media, views, rate)
+    unscored = tuple(entry.result for entry in entries if isinstance(entry.result, Unscored))
+    return Evaluation(assessment.metrics, *paths, unscored)
+
+
+def _stored(calibration: Calibration, episodes: Sequence[Episode], successes: dict[str, Curve]) -> Stored:
+    thresholds = {episode.meta.task: calibration.threshold(episode.meta.task) for episode in episodes}
+    curves = [successes[item.fingerprint] for item in calibration.episodes if item.fingerprint in successes]
+    complete = len(curves) == len(calibration.episodes)
+    rule = calibration.alpha, calibration.band, calibration.per_task
+    swept = {task: calibration.swept(task) for task in thresholds}
+    return Stored(*rule, thresholds, curves if complete else (), swept)
+
+
+class _Shelf:
+    """Keeps the heat maps on disk until the page is written, since its order depends on every score."""
+
+    def __init__(self, file: IO[bytes], cameras: Sequence[str]) -> None:
+        self._file, self._cameras = file, cameras
+        self._places: dict[int, tuple[Episode, int]] = {}
+
+    def put(self, scored: Scored) -> None:
+        self._places[scored.curve.episode_index] = scored.episode, self._file.tell()
+        rows = np.array(scored.rows)
+        for array in (rows, rows + scored.curve.frames[-1] - rows[-1], scored.heat.astype(np.float16)):
+            np.save(self._file, array)
+
+    def media(self, index: int) -> Media:
+        episode, place = self._places[index]
+        self._file.seek(place)
+        rows, frames, heat = (np.load(self._file) for _ in range(3))
+
+        def pictures(camera: str) -> Iterator[Image]:
+            """Reads nothing until the page asks, where an unreadable video is dealt with."""
+            yield from episode.images(camera, rows.tolist())
+
+        return Media(frames, heat, [pictures(camera) for camera in self._cameras])

@@ -1,0 +1,163 @@
+"""`validate`: whether this camera and model are good enough, without a failure or a threshold."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from jaxtyping import Float
+
+from fdjax.cluster import preemption
+from fdjax.commands.faults import Fault, Host, inject
+from fdjax.config.loading import Overrides
+from fdjax.data.episodes import Episode
+from fdjax.data.labels import own_label
+from fdjax.data.selection import Episodes
+from fdjax.data.windows.trajectories import tick_rows
+from fdjax.errors import EpisodeError, UserError
+from fdjax.evaluation.curves import Unscored
+from fdjax.evaluation.metrics import auroc
+from fdjax.progress_bar import track
+from fdjax.runs.folder import open_run
+from fdjax.runtime.score.conformal import conformal_threshold, episodes_needed
+from fdjax.runtime.score.trace import Trace
+from fdjax.runtime.score.windows import Window
+from fdjax.scoring.scorer import Scorer
+
+_log = logging.getLogger(__name__)
+
+_ALPHA = 0.05
+_GOOD_ACCURACY = 0.85
+_GOOD_AUROC = 0.9
+_ENOUGH_EPISODES = 5
+_ACTION_SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class FaultResult:
+    auroc: float
+    """Of the peak during the fault, against the peaks of the whole clean episodes."""
+    detected: float
+    """The share above the clean episodes' threshold at alpha = 0.05; with fewer than 19, above all of them.
+    """
+
+
+@dataclass(frozen=True)
+class Validation:
+    episodes: int
+    windows: int
+    counterfactual_accuracy: float
+    """How often a window is less surprising with its own actions than with another's. A tie counts half."""
+    faults: dict[Fault, FaultResult]
+    good_enough: bool
+    verdict: str
+    unscored: tuple[Unscored, ...]
+
+
+def validate(
+    run: str | Path, dataset: str | Path, *, episodes: Episodes = None, overrides: Overrides | None = None
+) -> Validation:
+    """Test the run on successful episodes that it was not trained on."""
+    scorer, random = Scorer(open_run(run, overrides)), np.random.default_rng(0)
+    usable, actions, unscored = _prepare(scorer, scorer.select(dataset, episodes), random)
+    wins, clean, faulty = [], [], dict[Fault, list[float]]((fault, []) for fault in get_args(Fault))
+    for index, episode in enumerate(track(usable, "Validating")):
+        preemption.check()
+        host, donor = _host(scorer, episode), _host(scorer, usable[index - 1]).clip
+        trace = scorer.trace(host.clip)
+        swapped = Trace(trace.stream, *scorer.evidence(_swapped(scorer.windows(host.clip), actions, random)))
+        wins.append((1 + np.sign((swapped.evened - trace.evened).sum(axis=(1, 2, 3)))) / 2)
+        clean.append(float(scorer.readout.read(trace).scores.max()))
+        # The windows that end before the onset are the clean episode's.
+        before = max(host.onset - scorer.run.windowing.lead, 0)
+        for fault, peaks in faulty.items():
+            clip = inject(fault, host, donor, scorer.encoder, random)
+            during = scorer.evidence(scorer.windows(clip, before))
+            evidence = (
+                np.concatenate([old[:before], new]) for old, new in zip(trace[1:], during, strict=True)
+            )
+            peaks.append(float(scorer.readout.read(Trace(clip.stream, *evidence)).scores[before:].max()))
+    if not np.isfinite([*clean, *(peak for peaks in faulty.values() for peak in peaks)]).all():
+        raise UserError(
+            f"{run} gives scores that are not finite. Train it again, or restore it from a good copy."
+        )
+    threshold = conformal_threshold(clean, _ALPHA) if len(clean) >= episodes_needed(_ALPHA) else max(clean)
+    faults = {
+        fault: FaultResult(auroc(peaks, clean), float(np.mean(np.array(peaks) > threshold)))
+        for fault, peaks in faulty.items()
+    }
+    accuracy = float(np.concatenate(wins).mean())
+    good, verdict = _verdict(accuracy, faults, len(usable))
+    return Validation(len(usable), sum(map(len, wins)), accuracy, faults, good, verdict, tuple(unscored))
+
+
+def _prepare(
+    scorer: Scorer, episodes: Sequence[Episode], random: np.random.Generator
+) -> tuple[list[Episode], Float[np.ndarray, "window horizon feature"], list[Unscored]]:
+    """The episodes to test on, a sample of their windows' actions, and the episodes that cannot be read."""
+    trained = scorer.run.seen - {recording.fingerprint for recording in scorer.run.record.held_out}
+    windowing, share = scorer.run.windowing, _ACTION_SAMPLE / sum(episode.meta.length for episode in episodes)
+    usable, actions, unscored, skipped = [], [], [], 0
+    for episode in track(episodes, "Embedding"):
+        preemption.check()
+        try:
+            label = own_label(episode)
+            if (label and not label.success) or episode.fingerprint(scorer.run.views) in trained:
+                skipped += 1
+                continue
+            host = _host(scorer, episode)
+            if host.stop <= windowing.lead:
+                raise EpisodeError("it is too short to inject a fault into")
+        except EpisodeError as error:
+            _log.warning("Cannot score %s: %s.", episode, error)
+            unscored.append(Unscored(episode.meta.index, str(error)))
+            continue
+        count = windowing.count(host.clip)
+        actions.append(windowing.cut(host.clip, random.permutation(count)[: int(count * share) + 1]).actions)
+        usable.append(episode)
+    if skipped:
+        _log.warning(
+            "Leaving out %d episodes that the run was trained on, or that are labelled as failures.", skipped
+        )
+    if len(usable) < 2:
+        raise UserError(
+            "validate needs at least 2 successful episodes that the run was not trained on, and has "
+            f"{len(usable)}. Choose others with --episodes, or record more."
+        )
+    return usable, np.concatenate(actions), unscored
+
+
+def _host(scorer: Scorer, episode: Episode) -> Host:
+    rows = tick_rows(episode, scorer.run.settings.model)
+    return Host(episode, rows, scorer.clip(episode, rows))
+
+
+def _swapped(
+    batches: Iterator[Window],
+    actions: Float[np.ndarray, "window horizon feature"],
+    random: np.random.Generator,
+) -> Iterator[Window]:
+    for batch in batches:
+        yield batch._replace(actions=actions[random.integers(len(actions), size=len(batch.actions))])
+
+
+def _verdict(accuracy: float, faults: dict[Fault, FaultResult], count: int) -> tuple[bool, str]:
+    weak = [fault.replace("_", " ") for fault, result in faults.items() if result.auroc < _GOOD_AUROC]
+    if accuracy < _GOOD_ACCURACY:
+        return False, (
+            f"Not good enough: the model tells true actions from wrong ones in only {accuracy:.0%} of "
+            "windows, so use a wrist camera, record more demonstrations or train for more steps."
+        )
+    if weak:
+        return False, (
+            f"Not good enough: the view follows the actions, but some injected faults ({', '.join(weak)}) do "
+            "not stand out, so record more demonstrations or train for more steps."
+        )
+    if count < _ENOUGH_EPISODES:
+        return (
+            False,
+            f"Promising, but {count} episodes are too few to tell: validate on {_ENOUGH_EPISODES} or more.",
+        )
+    return True, "Good enough: this camera follows the actions, and every kind of injected fault stands out."

@@ -1,0 +1,1 @@
+"""The readers of dataset formats, and of the tables and videos in them."""

@@ -1,0 +1,1 @@
+"""Datasets, scores and videos that fdjax writes."""

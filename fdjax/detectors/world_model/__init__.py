@@ -1,0 +1,1 @@
+"""The flow over a future latent, and the detector that runs it backward."""

@@ -1,0 +1,1 @@
+"""Frames to latents: the trunks and the VAE."""

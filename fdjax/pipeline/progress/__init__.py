@@ -1,1 +1,0 @@
-"""The `fdjax progress` commands that read datasets and runs."""

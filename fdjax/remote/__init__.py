@@ -1,1 +1,0 @@
-"""Files on other machines: Google Cloud Storage and the Hugging Face hub."""

@@ -1,0 +1,1 @@
+"""The run folder, and all that is stored in it."""

@@ -1,0 +1,1 @@
+"""What `fdjax export` wrote."""

@@ -1,0 +1,96 @@
+"""A bundle on disk, checked against its digests."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from ..score.ensemble import Ensemble
+from ..score.members import member_path
+from ..score.readout import REVISION, Readout
+from ..score.reference import Reference
+from ..verdict import MonitorError
+from .manifest import FORMAT, KIND, Manifest, is_intact
+
+MANIFEST = "manifest.json"
+RECORDS = "robot"
+"""The folder of all that is written on the robot. The export never changes it."""
+
+_REPAIR = "Copy the bundle again, or export it again."
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    records: Path
+
+    @classmethod
+    def open(cls, folder: str | Path, records: str | Path | None = None) -> Bundle:
+        root = Path(folder).expanduser().absolute()
+        stored = read_manifest(root)
+        if not is_intact(stored):
+            raise MonitorError(f"{root / MANIFEST} was changed or damaged. {_REPAIR}")
+        if stored["readout_revision"] != REVISION:
+            raise MonitorError(
+                f"{root} was made for another runtime than this. Install its own: pip install {root}/runtime"
+            )
+        for name, digest in stored["files"].items():
+            if not (root / name).is_file() or sha256(root / name) != digest:
+                raise MonitorError(f"{root / name} is missing or damaged. {_REPAIR}")
+        return cls(root, Manifest.from_json(stored), records_folder(root, records))
+
+    def tensors(self, part: str) -> dict[str, np.ndarray]:
+        return load_file(self.folder / f"{part}.safetensors")
+
+    @cached_property
+    def ensemble(self) -> Ensemble:
+        files = {name: member_path(self.folder, name) for name in self.manifest.members}
+        return Ensemble(files, self.manifest.votes)
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference.from_tensors(self.tensors("reference"))
+
+    @cached_property
+    def readout(self) -> Readout:
+        manifest = self.manifest
+        channels = manifest.architecture.readout == "channels"
+        return Readout(manifest.cameras, manifest.scales, self.reference if channels else None)
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Refuses what is no bundle, or one of another format."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise MonitorError(
+            f"{folder} is not a bundle: it has no {MANIFEST}. Give the --out folder of `fdjax export`."
+        )
+    try:
+        stored = json.loads(path.read_bytes())
+    except ValueError:
+        stored = None
+    if not isinstance(stored, dict) or stored.get("kind") != KIND:
+        raise MonitorError(f"{path} is damaged, or is not a bundle's. {_REPAIR}")
+    if stored.get("format") not in range(1, FORMAT + 1):
+        raise MonitorError(
+            f"{folder} has bundle format {stored.get('format')}, but this runtime reads up to {FORMAT}. "
+            f"Install its own: pip install {folder}/runtime"
+        )
+    return stored
+
+
+def records_folder(bundle: Path, records: str | Path | None) -> Path:
+    return (bundle / RECORDS if records is None else Path(records)).expanduser().absolute()
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

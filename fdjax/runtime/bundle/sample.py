@@ -1,0 +1,63 @@
+"""Inputs that a bundle carries, with what JAX made of them: the check that this machine scores alike."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..score.images import prepare_image
+from ..score.readout import Readout
+from ..score.trace import Stream, Trace
+from ..score.windows import cut_windows
+from .folder import Bundle
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Shaped
+
+    from ..torch_models.network import Network
+
+TOLERANCE = 1e-3
+
+
+class Sample(NamedTuple):
+    frames: Shaped[np.ndarray, "frame height width depth"]
+    """As a camera gives them; or features, for a bundle without a trunk."""
+    embedded: Float[np.ndarray, "frame rows columns channel"]
+    latents: Float[np.ndarray, "camera tick rows columns channel"]
+    """This and the next five are a trace of a held-out demonstration."""
+    commands: Float[np.ndarray, "tick-1 substep action"]
+    origins: Float[np.ndarray, "tick action"]
+    states: Float[np.ndarray, "tick joint"]
+    surprise: Float[np.ndarray, "step camera rows columns"]
+    latitude: Float[np.ndarray, "step camera"]
+    levels: Float[np.ndarray, "channel"]
+
+
+def last_levels(readout: Readout, trace: Trace) -> Float[np.ndarray, "channel"]:
+    return np.array([channel.values[-1] for channel in readout.channels(trace)])
+
+
+def deviation(bundle: Bundle, network: Network) -> tuple[float, str]:
+    """The largest relative difference from the sample's outputs, and the stage that has it."""
+    sample, shape = Sample(**bundle.tensors("sample")), bundle.manifest.architecture
+    frames = [
+        prepare_image(frame, shape.trunk.image_size) if shape.trunk else frame for frame in sample.frames
+    ]
+    stream = Stream(tuple(sample.latents), sample.commands, sample.origins, sample.states)
+    start = np.array(len(sample.states) - 1 - shape.lead)
+    window = cut_windows(stream, start, shape.history, shape.horizon, bundle.manifest.body)
+    surprise, log_std = network.evidence(window)
+    levels = last_levels(bundle.readout, Trace(stream, sample.surprise, sample.latitude))
+    return max(
+        (_relative(network.embed(frames), sample.embedded), "latents"),
+        (_relative(surprise, sample.surprise[-1]), "surprise"),
+        (_relative(np.exp(log_std), np.exp(sample.latitude[-1])), "forecast"),
+        (_relative(levels, sample.levels), "score"),
+    )
+
+
+def _relative(found: np.ndarray, expected: np.ndarray) -> float:
+    if found.shape != expected.shape:
+        return np.inf
+    return float(np.nan_to_num(np.abs(found - expected).max() / (np.abs(expected).max() + 1e-30), nan=np.inf))

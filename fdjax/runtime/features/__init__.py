@@ -1,0 +1,1 @@
+"""Recording a policy's hidden states."""

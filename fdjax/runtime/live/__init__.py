@@ -1,0 +1,1 @@
+"""The monitor and the guard, in a control loop."""

@@ -1,0 +1,204 @@
+"""Between a policy and a position-controlled arm: episodes, the hold, and the ramp out of it."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from ..verdict import Verdict
+from .episode import log
+
+if TYPE_CHECKING:
+    from .monitor import Monitor
+
+Pose = dict[str, float]
+Reaction = Literal["hold", "callback", "log"]
+
+_SHORTEST_RAMP = 0.5
+_LONGEST_STEP = 0.05
+_RETRY_SECONDS = 1.0
+
+
+class Arm(Protocol):
+    def measure(self) -> Pose: ...
+
+    def drive(self, target: Pose) -> Pose:
+        """Send a command the usual way, and give what went out after any clipping."""
+
+    def pin(self, target: Pose) -> None:
+        """Send it unclipped: a limit relative to the measured pose would let a loaded joint creep."""
+
+
+class Guard:
+    """The loop calls `see` and `command`. The controls may be called from any thread."""
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        arm: Arm,
+        *,
+        on_alarm: Reaction,
+        callback: Callable[[Verdict], object] | None,
+        task: str,
+        auto_start: bool,
+        feed_sent: bool,
+        resume_speed: float,
+        clock: Callable[[], float],
+    ) -> None:
+        self.monitor, self.callback, self.task = monitor, callback, task
+        self.watching = False
+        self.cause: Verdict | None = None
+        """Of the present hold."""
+        self._arm, self._on_alarm, self._clock = arm, on_alarm, clock
+        self._auto_start = self._armed = auto_start
+        self._feed_sent, self._speed = feed_sent, resume_speed
+        self._lock = threading.RLock()
+        self._seen: Pose = {}
+        self._sent: Pose = {}
+        self._latched: Pose = {}
+        self._ramp: float | None = None
+        self._ramped_at = self._alarmed_at = 0.0
+        self._alarming = False
+
+    @property
+    def supporting(self) -> bool:
+        """Whether the arm is held, or has not yet caught up after a hold: it must keep its torque."""
+        return self.cause is not None or self._ramp is not None
+
+    def start_episode(self, task: str | None = None) -> None:
+        with self._lock:
+            self.monitor.reset(self.task if task is None else task)
+            if self.supporting:
+                self.monitor.resume()
+            self.watching, self._alarming, self._armed = True, False, self._auto_start
+
+    def end_episode(self, rearm: bool = False) -> None:
+        """With `rearm`, the policy's next step starts an episode, if they start by themselves at all."""
+        with self._lock:
+            self.monitor.end(whole=not self.supporting)
+            self.watching, self._armed = False, rearm and self._auto_start
+
+    def release(self) -> None:
+        with self._lock:
+            if self.cause is not None:
+                self.cause, self._alarming = None, False
+                self._ramp, self._ramped_at = 0.0, self._clock()
+                self.monitor.resume()
+                log.warning("fdjax released the arm.")
+
+    def see(self, frames: Mapping[str, Any], pose: Pose) -> None:
+        with self._lock:
+            self._seen = pose
+            if self._is_watching():
+                self._react(self.monitor.observe(frames, pose, self._clock()))
+
+    def command(self, target: Pose, watched: bool = True) -> Pose:
+        """Gives what was sent in its place. A hold stops the commands that are not `watched` too."""
+        with self._lock:
+            if self.cause is not None:
+                return self._pinned()
+            target = self._ramped(target)
+            # A command that is not finite must be seen before it is sent.
+            first = not self._feed_sent or not all(map(math.isfinite, target.values()))
+            if first and watched and self._is_watching():
+                self._react(self.monitor.act(target))
+                if self.cause is not None:
+                    return dict(self._latched)
+            try:
+                sent = self._arm.drive(target)
+            except Exception as error:  # Raising would start a teardown, which cuts the torque.
+                if not self._seen:
+                    raise
+                self.broke(f"{error!r}. Check the cables.")
+                return dict(self._latched)
+            self._sent = self._sent | sent
+            if not first and watched and self._is_watching():
+                self._react(self.monitor.act(sent))
+            return sent
+
+    def wait(self) -> None:
+        """The policy has no command ready. The arm keeps its target, and the monitor sees a pause."""
+        with self._lock:
+            if self.cause is not None:
+                self._pinned()
+            elif target := self._sent or self._seen:
+                self._arm.pin(target)
+
+    def broke(self, reason: str) -> None:
+        """A camera or the bus failed. That holds in every mode: the policy is blind too."""
+        with self._lock:
+            if self.cause is None:
+                verdict = self.monitor.fail("hardware", reason)
+                self._hold(verdict)
+                self._call_back(verdict)
+
+    def _is_watching(self) -> bool:
+        if self._armed and not self.watching:
+            self.start_episode()
+        return self.watching
+
+    def _react(self, verdict: Verdict) -> None:
+        if self.cause is not None:
+            return
+        if verdict.alarm and self._on_alarm == "hold":
+            self._hold(verdict)
+        elif verdict.alarm and not self._alarming:
+            self._alarmed_at = self._clock()
+            log.error("fdjax ALARM, not holding: %s", verdict.reason)
+        if verdict.alarm and not self._alarming:
+            self._call_back(verdict)
+        self._alarming = verdict.alarm
+        if verdict.fault and self.cause is None and self._clock() - self._alarmed_at > _RETRY_SECONDS:
+            # Nobody will release an arm that is not held, so watching must start again by itself.
+            self.monitor.resume()
+            self._alarming = False
+
+    def _hold(self, cause: Verdict) -> None:
+        try:
+            pose = self._arm.measure()
+        except Exception:  # Each bus fails with types of its own.
+            pose = self._seen | self._sent
+        # The jaws grip by aiming past the object: their measured position would let go of it.
+        self._latched = pose | {name: value for name, value in self._sent.items() if "gripper" in name}
+        self.cause, self._ramp = cause, None
+        self._pinned()
+        log.error(
+            "fdjax is HOLDING the arm: %s\nTo go on: fdjax-robot release %s",
+            cause.reason,
+            self.monitor.bundle.folder,
+        )
+
+    def _pinned(self) -> Pose:
+        try:
+            self._arm.pin(self._latched)
+        except Exception as error:  # Raising would start a teardown. The next command tries again.
+            log.error("fdjax could not send the held pose: %r", error)
+        self._sent = dict(self._latched)
+        return dict(self._latched)
+
+    def _ramped(self, target: Pose) -> Pose:
+        """From the held pose towards the target, which may itself be moving."""
+        if self._ramp is None or not all(map(math.isfinite, target.values())):
+            return target
+        now, start = self._clock(), target | self._latched
+        distance = max((abs(value - start[name]) for name, value in target.items()), default=0.0)
+        share = self._ramp + min(now - self._ramped_at, _LONGEST_STEP) / max(
+            _SHORTEST_RAMP, distance / self._speed
+        )
+        self._ramp, self._ramped_at = share if share < 1 else None, now
+        return {name: start[name] + min(share, 1) * (value - start[name]) for name, value in target.items()}
+
+    def _call_back(self, verdict: Verdict) -> None:
+        def call(callback: Callable[[Verdict], object]) -> None:
+            try:
+                callback(verdict)
+            except Exception:
+                log.exception("The alarm's callback failed.")
+                with self._lock:
+                    if self._on_alarm == "callback" and self.cause is None:
+                        self._hold(verdict)
+
+        if self.callback is not None:
+            threading.Thread(target=call, args=(self.callback,), name="fdjax callback", daemon=True).start()

@@ -1,0 +1,48 @@
+"""Whether each camera shows what it showed in training. USB cameras swap after a reboot, names unchanged."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..bundle.folder import Bundle
+from ..score.reference import Reference
+from ..score.trace import Stream
+from ..verdict import Fault
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+CHECKED_TICKS = 3
+"""An episode's first. Later, a strange view is for the score to judge."""
+
+# Times the usual distance. New episodes start within 1.2 of it, and another camera beyond 1.6.
+_FAR = 1.5
+_CLEARLY_NEARER = 0.6
+
+
+def view_distances(reference: Reference, stream: Stream) -> Float[np.ndarray, "tick camera"]:
+    """From each view to the nearest that its camera had in training."""
+    return np.sqrt(reference.memory.novelty(stream, len(stream.states))[1].mean(axis=(2, 3)))
+
+
+def check_views(bundle: Bundle, stream: Stream) -> None:
+    """A fault, if a camera is wrong at every tick of `stream`."""
+    names, own = bundle.manifest.cameras, view_distances(bundle.reference, stream)
+    for shift in range(1, len(names)):
+        rotated = stream._replace(latents=stream.latents[shift:] + stream.latents[:shift])
+        others = np.roll(view_distances(bundle.reference, rotated), shift, axis=1)
+        for camera in np.flatnonzero((others < _CLEARLY_NEARER * own).all(axis=0)):
+            raise Fault(
+                "wrong view",
+                f"camera {names[camera]!r} shows what {names[camera - shift]!r} showed in training. The "
+                "cameras are swapped: exchange their indices.",
+            )
+    for camera in np.flatnonzero((own > _FAR * np.array(bundle.manifest.view_distances)).all(axis=0)):
+        raise Fault(
+            "wrong view",
+            f"camera {names[camera]!r} shows nothing like its view in training. It may be swapped with "
+            "another, covered or turned: check its index and its picture. If both are right, turn "
+            "check_views off.",
+        )

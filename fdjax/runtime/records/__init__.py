@@ -1,0 +1,1 @@
+"""What is written on the robot: logs, alarm clips and thresholds."""

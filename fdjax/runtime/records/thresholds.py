@@ -1,0 +1,73 @@
+"""A threshold from the live monitor's own scores, which video compression and precision cannot shift."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from ..bundle.folder import Bundle
+from ..bundle.manifest import Calibration, is_intact, sealed
+from ..score.conformal import Threshold, check_alpha, episodes_needed, outlying_peaks
+from ..verdict import MonitorError
+from .files import replace_file
+from .rollouts import Rollout, read_rollouts
+
+_FOLDER = "calibrations"
+
+
+def calibration_file(records: Path, detector: str) -> Path:
+    return records / _FOLDER / f"{detector}.json"
+
+
+def calibration_files(records: Path) -> list[Path]:
+    """Of any detector."""
+    return sorted((records / _FOLDER).glob("*.json"))
+
+
+def current_calibration(bundle: Bundle) -> Calibration | None:
+    """The one made on the robot, or else the exported one."""
+    path = calibration_file(bundle.records, bundle.manifest.detector)
+    if not path.exists():
+        return bundle.manifest.calibration
+    try:
+        stored = json.loads(path.read_bytes())
+    except ValueError:
+        stored = None
+    if not is_intact(stored):
+        raise MonitorError(f"{path} was changed or damaged. Run `fdjax-robot calibrate` again, or delete it.")
+    return Calibration.from_json(stored["calibration"])
+
+
+def calibrate(
+    bundle: Bundle, alpha: float = 0.05, per_task: bool = False, band: bool | None = None, since: int = 1
+) -> tuple[Calibration, list[int]]:
+    """Store a threshold from the marked successes. Also gives those whose peak is far above the rest.
+
+    A `band` is the default for a probe alone.
+    """
+    band = not bundle.manifest.cameras if band is None else band
+    check_alpha(alpha, MonitorError)
+    logged = [
+        item for item in read_rollouts(bundle.records, bundle.manifest.detector) if item.number >= since
+    ]
+    usable = [item for item in logged if item.success and not item.flaw]
+    groups: dict[str, list[Rollout]] = {} if usable else {"": []}
+    for item in usable:
+        groups.setdefault(item.task if per_task else "", []).append(item)
+    thresholds, suspects = {}, []
+    for task, group in groups.items():
+        if len(group) < (needed := episodes_needed(alpha, band)):
+            raise MonitorError(
+                f"At --alpha {alpha:g} a {'band' if band else 'threshold'} needs {needed} "
+                f"whole, log-only rollouts that are marked as successes, but there are {len(group)}"
+                f"{f' of {task!r}' if task else ''}. Record and mark more; `fdjax-robot status` says why a "
+                "rollout does not count."
+            )
+        curves = [np.array(item.scores) for item in group]
+        thresholds[task] = (Threshold.band if band else Threshold.constant)(curves, alpha)
+        suspects += [group[place].number for place in outlying_peaks([curve.max() for curve in curves])]
+    calibration = Calibration(alpha, band, per_task, len(usable), thresholds)
+    content = {"calibration": asdict(calibration), "rollouts": [item.number for item in usable]}
+    replace_file(calibration_file(bundle.records, bundle.manifest.detector), sealed(content).encode())
+    return calibration, suspects

@@ -1,0 +1,1 @@
+"""The channels. Every class here with a `name` can be chosen by that name."""

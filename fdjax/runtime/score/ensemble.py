@@ -1,0 +1,96 @@
+"""The world model and the members as one score: the largest of them, each on its own scale."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..verdict import Fault, MonitorError
+from .members import Card, Member, MemberScores, Ticks, Watch, read_member
+from .probe import Probe
+from .progress import ProgressEstimator
+from .scales import Scale
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+WORLD_MODEL = "world model"
+UNSCALED = Scale(0.0, 1.0)
+
+_log = logging.getLogger("fdjax_runtime")
+
+
+class Fused(NamedTuple):
+    scores: Float[np.ndarray, "step"]
+    channels: tuple[str, ...]
+    """At each step, the member or the world model's channel that gave the score."""
+    progress: Float[np.ndarray, "step"] | None
+    done: Bool[np.ndarray, "step"] | None
+
+
+class Ensemble:
+    """`votes` has the scale of each that joins the score. Any other member only tells the progress."""
+
+    def __init__(self, files: Mapping[str, Path], votes: Mapping[str, Scale]) -> None:
+        self.files, self.votes = files, votes
+        self.cards: dict[str, Card] = {}
+        self.members: dict[str, Member] = {}
+        for name, path in files.items():
+            self.cards[name], tensors = read_member(path)
+            self.members[name] = _member(self.cards[name], tensors)
+        self.features = tuple(dict.fromkeys(name for card in self.cards.values() for name in card.features))
+
+    def fuse(self, member_scores: Mapping[str, MemberScores], channels: tuple[str, ...] = ()) -> Fused:
+        """Over the last steps, for which all have a value. A step's score is NaN if any vote is.
+
+        `channels` are those of the world model's opinion.
+        """
+        steps = min(len(member_scores[name].values) for name in self.votes)
+        levels = np.stack(
+            [
+                (member_scores[name].values[-steps:] - centre) / unit
+                for name, (centre, unit) in self.votes.items()
+            ]
+        )
+        voters = np.array(list(self.votes))[levels.argmax(axis=0)].tolist()
+        names = tuple(channels[step] if name == WORLD_MODEL else name for step, name in enumerate(voters))
+        for _, progress, done in member_scores.values():
+            if progress is not None and done is not None:
+                return Fused(levels.max(axis=0), names, progress[-steps:], done[-steps:])
+        return Fused(levels.max(axis=0), names, None, None)
+
+
+class EnsembleState:
+    """A ensemble's members over one episode. One without a vote drops out where it cannot follow."""
+
+    def __init__(self, ensemble: Ensemble, task: str) -> None:
+        self._votes = ensemble.votes
+        self._watches: dict[str, Watch] = {}
+        for name, member in ensemble.members.items():
+            try:
+                self._watches[name] = member.watch(task)
+            except MonitorError as error:
+                self._drop(name, error)
+
+    def member_scores(self, ticks: Ticks) -> dict[str, MemberScores]:
+        found = {}
+        for name, watch in list(self._watches.items()):
+            try:
+                found[name] = watch(ticks)
+            except Fault as fault:
+                self._drop(name, fault)
+        return found
+
+    def _drop(self, name: str, error: Exception) -> None:
+        if name in self._votes:
+            raise error
+        self._watches.pop(name, None)
+        _log.warning("This episode gets no %s: %s", name, error)
+
+
+def _member(card: Card, tensors: Mapping[str, np.ndarray]) -> Member:
+    return (Probe if card.kind == "probe" else ProgressEstimator)(card.settings, tensors)

@@ -1,0 +1,78 @@
+"""A bundle's networks on one device, with NumPy arrays in and out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from ..bundle.folder import Bundle
+from ..score.windows import Window
+from ..verdict import MonitorError
+from .encoder import Dinov2, VaeEncoder
+from .layers import Weights
+from .world_model import WorldModel
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+class Network:
+    """Changes no setting of torch beyond its own calls: the policy shares the process."""
+
+    def __init__(self, bundle: Bundle, device: str | torch.device = "cpu") -> None:
+        self.device, shape = _usable(device), bundle.manifest.architecture
+        # On a stream of its own, a score does not wait for the policy's queue of kernels.
+        self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        with self._running():
+            trunk = Weights(bundle.tensors("trunk") if shape.trunk else {}, self.device)
+            vae, model = (Weights(bundle.tensors(part), self.device) for part in ("vae", "world_model"))
+            self._trunk = Dinov2(trunk, shape.trunk, shape.features[0]) if shape.trunk else None
+            self._vae = VaeEncoder(vae, shape)
+            self._model = WorldModel(model, shape, len(bundle.manifest.cameras))
+        for weights in (trunk, vae, model):
+            weights.check_spent()
+
+    def embed(self, frames: Sequence[np.ndarray]) -> Float[np.ndarray, "frame rows columns channel"]:
+        """Each frame is a prepared image, or the trunk's features of one."""
+        with self._running():
+            features = [
+                self._trunk(self._tensor(frame[None]))
+                if self._trunk and frame.dtype == np.uint8
+                else self._tensor(frame[None])
+                for frame in frames
+            ]
+            return self._vae(torch.cat(features)).cpu().numpy().copy()
+
+    def evidence(
+        self, window: Window
+    ) -> tuple[Float[np.ndarray, "camera rows columns"], Float[np.ndarray, "camera"]]:
+        with self._running():
+            inputs = (window.history, window.actions, window.target)
+            surprise, log_std = self._model(*map(self._tensor, inputs))
+            return surprise.cpu().numpy().copy(), log_std.cpu().numpy().copy()
+
+    def _tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.tensor(values, device=self.device)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        # All three hold for this thread only. The caller may be inside its policy's autocast.
+        stream = nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), stream:
+            yield
+
+
+def _usable(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+        if device.type in ("cpu", "cuda", "mps"):
+            return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise MonitorError(
+            f"torch cannot use the device {name!r} ({str(error).splitlines()[0][:120]}). Use 'cpu'."
+        ) from None
+    raise MonitorError(f"The monitor does not run on {name!r}. Use 'cpu', 'cuda' or 'mps'.")

@@ -1,0 +1,1 @@
+"""The simulator's learned policy. It alone in `sim` needs JAX."""

@@ -1,0 +1,113 @@
+"""The second stage of training: the detector, on windows of cached latents."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from fdjax.data.windows.augment import Excerpt, excerpt, windows_of
+from fdjax.data.windows.batches import Batches, EpisodeSource
+from fdjax.data.windows.trajectories import Clip
+from fdjax.detectors.choice import build_detector
+from fdjax.detectors.protocol import Detector, Example, batch_loss
+from fdjax.nn.weights import Tensors, initialised, restored
+from fdjax.runtime.score.reference import Reference
+from fdjax.stages.embedding import Embedding
+from fdjax.stages.sharing import own_places
+from fdjax.stages.survey import Demonstration
+from fdjax.training.loop import Fit, fit
+
+_log = logging.getLogger(__name__)
+
+_REMEMBERED_WINDOWS = 4096
+_REFERENCE_TICKS = 12_000
+_RESIDENT_BYTES = 256 * 2**20
+
+
+class DetectorStage:
+    def __init__(self, embedding: Embedding) -> None:
+        self._clip, self._selection, self._run = embedding.clip, embedding.selection, embedding.run
+
+    def run(self, start: Tensors | None = None) -> Detector:
+        """From the weights `start`, or from random ones."""
+        run, settings = self._run, self._run.settings
+        trained, held_out = self._source(self._selection.trained), self._source(self._selection.held_out)
+        build = partial(build_detector, run.record.window, settings)
+        detector = restored(build, start) if start else initialised(build, settings.seed)
+        sample = Batches(
+            trained,
+            lambda clip, start, _: run.windowing.cut(clip, np.asarray(start)),
+            min(len(trained), _REMEMBERED_WINDOWS),
+            settings.seed,
+        )
+        detector.remember(next(sample(0, 1)))
+        if detector.learns:
+            stage = Fit(
+                "detector",
+                settings.train,
+                settings.seed,
+                self._examples(trained, settings.augment.retimed_share),
+                self._examples(held_out, 0),
+                run.folder / "checkpoints/detector",
+                run.folder / "logs/detector",
+                cluster=settings.cluster,
+            )
+            loss = fit(detector, partial(noisy_loss, settings.augment.noise), stage)
+            _log.info("The detector's held-out loss is %.4g.", loss)
+        return detector
+
+    def reference(self) -> Reference:
+        """From the first demonstrations, whose order is a shuffle, up to a number of ticks that bounds
+        memory.
+        """
+        run, demonstrations, ticks = self._run, [], 0
+        for item in self._selection.trained:
+            demonstrations.append(
+                [jax.tree.map(np.array, self._clip(item, copy).stream) for copy in run.copies]
+            )
+            ticks += len(item.rows)
+            if ticks > _REFERENCE_TICKS:
+                break
+        robot = run.record.robot
+        return Reference.fit(demonstrations, run.windowing.lead, robot.state_mean, robot.state_scale)
+
+    def _source(self, items: Sequence[Demonstration]) -> EpisodeSource[Clip]:
+        clips = [(item, copy) for item in items for copy in self._run.copies]
+        shape, lead = self._run.record.window, self._run.windowing.lead
+        counts = [len(item.rows) - lead for item, _ in clips]
+        if 4 * sum(counts) * shape.cameras * shape.rows * shape.columns * shape.channels > _RESIDENT_BYTES:
+            return EpisodeSource(counts, lambda index: self._clip(*clips[index]))
+        return EpisodeSource(
+            counts, lambda index: jax.tree.map(np.array, self._clip(*clips[index])), resident=True
+        )
+
+    def _examples(self, source: EpisodeSource[Clip], retimed_share: float) -> Batches[Clip]:
+        """This host's share. The example before it lends a decoy, as it would on one host."""
+        windowing, settings = self._run.windowing, self._run.settings
+        own = own_places(settings.train.batch)
+
+        def collate(excerpts: Sequence[Excerpt]) -> Example:
+            return jax.tree.map(lambda part: part[1:], Example.paired(windows_of(windowing, excerpts)))
+
+        example = partial(excerpt, windowing.lead, retimed_share)
+        places = range(own.start - 1, own.stop)
+        return Batches(source, example, settings.train.batch, settings.seed, places, collate)
+
+
+def noisy_loss(
+    deviation: float, detector: Detector, examples: Example, keys: PRNGKeyArray
+) -> Float[Array, ""]:
+    """With noise on the latents. A host could not draw it as fast as an accelerator takes it."""
+
+    def noisy(latents: Float[Array, "batch ..."], number: int) -> Float[Array, "batch ..."]:
+        noise = jax.vmap(lambda key: jax.random.normal(jax.random.fold_in(key, number), latents.shape[1:]))
+        return latents + deviation * noise(keys)
+
+    window = examples.window
+    if deviation:
+        # Numbers that no split of a key reaches, so that the detector draws other noise.
+        window = window._replace(history=noisy(window.history, 1001), target=noisy(window.target, 1002))
+    return batch_loss(detector, examples._replace(window=window), keys)

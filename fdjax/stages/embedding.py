@@ -1,0 +1,108 @@
+"""Every demonstration's latents and joints, in the cache and out of it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from fdjax.cluster import hosts, preemption
+from fdjax.data.rigs import normalised
+from fdjax.data.windows.trajectories import Clip, Motion, read_motion
+from fdjax.errors import EpisodeError
+from fdjax.runs.encoder import CameraFrames, Encoder
+from fdjax.stages.selection import Selection
+from fdjax.stages.sharing import pieces, share_out
+from fdjax.stages.survey import Demonstration
+from fdjax.storage.cache import ArrayCache
+from fdjax.storage.cache_folder import cache_root
+from fdjax.storage.files import digest
+from fdjax.storage.threads import cores
+
+Attempted = tuple[Demonstration, EpisodeError | None]
+
+# A job must keep every decoding thread busy for a while.
+_EPISODES_PER_CORE = 4
+
+
+class Embedding:
+    def __init__(self, encoder: Encoder, selection: Selection) -> None:
+        self.encoder, self.selection, self.run = encoder, selection, encoder.run
+        self.motions = ArrayCache(cache_root() / "motion")
+
+    def camera_frames(self, item: Demonstration) -> Iterator[CameraFrames]:
+        return (camera_frames.relit(copy) for copy in self.run.copies for camera_frames in item.camera_frames)
+
+    def complete(self, sample: ArrayCache) -> None:
+        """`sample` holds the trunk's features of some frames, which need not be computed again."""
+        items = [*self.selection.trained, *self.selection.held_out]
+        self.each(items, self._is_stored, partial(self._store, sample), self.encoder.key, "Embedding")
+        kept = [*self.selection.trained, *self.selection.held_out]
+        self.encoder.cache.prefetch(
+            self.encoder.key(part) for item in kept for part in self.camera_frames(item)
+        )
+        self.motions.prefetch(map(self.motion_key, kept))
+
+    def each(
+        self,
+        items: Sequence[Demonstration],
+        done: Callable[[Demonstration], bool],
+        work: Callable[[Sequence[Demonstration]], Iterable[Attempted]],
+        name: Callable[[CameraFrames], str],
+        title: str,
+    ) -> None:
+        """Do `work` where it is not `done`, along with other processes that give it the same `name`.
+
+        Episodes that turn out to be broken leave the selection.
+        """
+
+        def job(piece: Sequence[Demonstration]) -> None:
+            for item, error in work(piece):
+                preemption.check()
+                if error is not None:
+                    self.selection.drop_broken(item, error)
+
+        waiting = (
+            piece for piece in pieces(items, _EPISODES_PER_CORE * cores()) if not all(map(done, piece))
+        )
+        # Different episodes can have one video, such as that of a black camera.
+        jobs = {digest(name(piece[0].camera_frames[0]), piece[0].content): piece for piece in waiting}
+        share_out(self.encoder.cache, jobs, job, title)
+        left_out = sorted(f"{item.dataset} {item.episode_index}" for item in self.selection.left_out)
+        hosts.agree("the episodes that they can read", left_out)
+
+    def clip(self, item: Demonstration, copy: int) -> Clip:
+        """Memory-mapped, so that memory does not grow with the dataset."""
+        record = self.run.record
+        motion = Motion.unpacked(self.motions.read(self.motion_key(item)), record.robot)
+        if record.rigs:
+            motion = normalised(motion, record.rigs[item.episode.dataset.name], record.robot)
+        keys = (self.encoder.key(camera_frames.relit(copy)) for camera_frames in item.camera_frames)
+        return Clip(tuple(map(self.encoder.cache.read, keys)), motion)
+
+    def _is_stored(self, item: Demonstration) -> bool:
+        keys = map(self.encoder.key, self.camera_frames(item))
+        return self.motion_key(item) in self.motions and all(key in self.encoder.cache for key in keys)
+
+    def _store(self, sample: ArrayCache, items: Sequence[Demonstration]) -> Iterator[Attempted]:
+        def known(camera_frames: CameraFrames) -> np.ndarray | None:
+            return sample.read(camera_frames.key) if camera_frames.key in sample else None
+
+        for item, error in self.encoder.embed(((item, self.camera_frames(item)) for item in items), known):
+            yield item, error or attempt(self._store_motion, item)
+
+    def _store_motion(self, item: Demonstration) -> None:
+        if (key := self.motion_key(item)) not in self.motions:
+            motion = read_motion(item.episode, item.rows, self.run.record.robot)
+            self.motions.write(key, [motion.packed()], len(item.rows))
+
+    def motion_key(self, item: Demonstration) -> str:
+        anchors, substeps = self.run.record.robot.anchors, self.run.settings.data.substeps
+        return digest(item.fingerprint, item.camera_frames[0].key, anchors, substeps)
+
+
+def attempt(work: Callable[[Demonstration], object], item: Demonstration) -> EpisodeError | None:
+    try:
+        work(item)
+    except EpisodeError as error:
+        return error
+    return None

@@ -1,0 +1,1 @@
+"""Files, here and on other machines, and the cache."""

@@ -1,0 +1,114 @@
+"""Files that are either whole or absent, and the digests that name them."""
+
+import errno
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fdjax.errors import UserError
+
+PARTIAL_SUFFIX = ".partial"
+WRITER = uuid.uuid4().hex
+"""This process, in the names of its partial files."""
+
+_PARTIAL = re.compile(r"\..+\.([0-9a-f]{32})(?:-[0-9a-f]{8})?" + re.escape(PARTIAL_SUFFIX))
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class StorageError(UserError):
+    """The disk or the network failed. That says nothing about the data, so nothing is left out for it."""
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Give a temporary path that replaces `path` only if the block finishes."""
+    partial = partial_path(path)
+    with room_for(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def room_for(path: Path) -> Iterator[None]:
+    """Explain a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise StorageError(
+            f"There is no room to write {path}: {error.strerror}. Free some space (`fdjax cache` prunes the "
+            "cache, and FDJAX_CACHE moves it), then run the same command again. Finished work is kept."
+        ) from None
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{WRITER}-{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
+def partial_writer(name: str) -> str | None:
+    """The `WRITER` of a partial file; None for any other file."""
+    match = _PARTIAL.fullmatch(name)
+    return match[1] if match else None
+
+
+def remove_partials(folder: Path) -> None:
+    """What killed processes left half written. For a caller that alone writes in `folder`."""
+    for path in folder.rglob(f".*{PARTIAL_SUFFIX}"):
+        if partial_writer(path.name):
+            path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Restore it from a good copy.") from None
+
+
+def digest(*parts: object) -> str:
+    """A name for JSON-like values that is the same on every machine."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def is_plain(name: str) -> bool:
+    """Whether a name with `/` leads to a file inside the folder that it starts from, by the direct way."""
+    return not {"", ".", ".."} & set(name.split("/"))
+
+
+def check_outside(path: Path, dataset: Path) -> None:
+    if path.resolve().is_relative_to(dataset.resolve()):
+        raise UserError(
+            f"{path} is inside the dataset, which fdjax leaves as it is. Give --out another place."
+        )
