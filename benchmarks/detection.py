@@ -123,7 +123,7 @@ def measured(scorer: Scorer, dataset: Path) -> dict[str, Any]:
         rows, label = tick_rows(episode, run.settings.model), own_label(episode)
         assert label is not None
         frames = np.array(rows[run.windowing.lead :])
-        for reading, scores in readings(scorer, scorer.trace(scorer.clip(episode, rows))):
+        for reading, scores in readings(scorer, scorer.trace(scorer.trajectory(episode, rows))):
             curve = Curve(episode.meta.index, episode.meta.task, episode.dataset.info.fps, frames, scores, ())
             cases.setdefault(reading, []).append(metrics.Case(curve, label))
     cases["timer"] = metrics.timer(cases["score"])

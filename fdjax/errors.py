@@ -1,8 +1,8 @@
 """The errors that a user can cause, and fix."""
 
+from fdjax.runtime.errors import UserError
 
-class UserError(Exception):
-    """A mistake or a bad file. The message names the cause and the fix; the command exits with status 2."""
+__all__ = ["EpisodeError", "UserError"]
 
 
 class EpisodeError(UserError):

@@ -1,4 +1,4 @@
-"""Random clips, and datasets of random video."""
+"""Random trajectories, and datasets of random video."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,9 +8,9 @@ from jaxtyping import Float
 
 from fdjax.data.formats.video import Image
 from fdjax.data.labels import Label
-from fdjax.data.windows.trajectories import Clip, Motion
 from fdjax.data.writing.lerobot import write_dataset
 from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.runtime.score.trajectory import Motion, Trajectory
 
 JOINTS = tuple(f"joint{index}.pos" for index in range(6))
 FPS, HEIGHT, WIDTH = 30, 480, 640
@@ -20,11 +20,11 @@ _GRAINS = {64: 100, 16: 40, 4: 8}
 """The brightness of each size of blotch."""
 
 
-def random_clip(shape: WindowShape, ticks: int, random: np.random.Generator) -> Clip:
+def random_trajectory(shape: WindowShape, ticks: int, random: np.random.Generator) -> Trajectory:
     states = _states(ticks, random)
     frames = (shape.cameras, ticks, shape.rows, shape.columns, shape.channels)
     commands = states[1:, None].repeat(shape.action_features // len(JOINTS), axis=1)
-    return Clip(tuple(random.standard_normal(frames, np.float32)), Motion(commands, states, states))
+    return Trajectory(tuple(random.standard_normal(frames, np.float32)), *Motion(commands, states, states))
 
 
 def random_dataset(folder: Path, cameras: Sequence[str], episodes: int, rows: int, fps: int = FPS) -> Path:

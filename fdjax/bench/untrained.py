@@ -8,9 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from fdjax.bench.made_up import JOINTS, random_clip
+from fdjax.bench.made_up import JOINTS, random_trajectory
 from fdjax.config.settings import Settings, TrunkSettings
-from fdjax.data.robot import Robot
 from fdjax.detectors.choice import build_detector
 from fdjax.detectors.world_model.layouts import WindowShape
 from fdjax.encoders.dinov2 import PATCH, Dinov2, TrunkShape
@@ -22,6 +21,7 @@ from fdjax.runs.folder import Record, Run, write_record
 from fdjax.runs.held_out import store_held_out
 from fdjax.runs.tensor_files import write_tensors
 from fdjax.runtime.score.reference import Reference
+from fdjax.runtime.score.robot import RobotSpec
 from fdjax.storage.files import read_json
 
 _WIDTH_AND_DEPTH = {"small": (384, 12), "base": (768, 12), "large": (1024, 24)}
@@ -66,7 +66,7 @@ def untrained_run(
     random = np.random.default_rng(0)
     rows, columns, depth = (trunk.grid, trunk.grid, trunk.width * len(trunk.blocks)) if trunk else features
     views, ones = len(settings.data.cameras or settings.data.features), (1.0,) * len(JOINTS)
-    robot = Robot(JOINTS, JOINTS, tuple(range(len(JOINTS))), (False,) * len(JOINTS), *(ones,) * 5)
+    robot = RobotSpec(JOINTS, JOINTS, tuple(range(len(JOINTS))), (False,) * len(JOINTS), *(ones,) * 5)
     window = WindowShape(views, rows, columns, settings.vae.channels, settings.data.substeps * len(JOINTS))
     unrecorded: dict[str, Any] = {"versions": {}, "inputs": "", "trained": (), "held_out": (), "left_out": ()}
     record = Record(settings=settings, robot=robot, trunk=trunk, features=depth, window=window, **unrecorded)
@@ -79,8 +79,8 @@ def untrained_run(
     for part, build in builders.items():
         tensors = tensors_of(initialised(build, 0))
         write_tensors(run.tensor_file(part), {name: _stirred(each, random) for name, each in tensors.items()})
-    store_held_out(run, [random_clip(window, held_out_ticks, random)])
-    demonstrations = [[random_clip(window, demonstration_ticks, random).stream] for _ in range(3)]
+    store_held_out(run, [random_trajectory(window, held_out_ticks, random)])
+    demonstrations = [[random_trajectory(window, demonstration_ticks, random)] for _ in range(3)]
     reference = Reference.fit(demonstrations, run.windowing.lead, ones, ones)
     write_tensors(run.tensor_file("reference"), reference.tensors())
     return run

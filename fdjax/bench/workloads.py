@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from fdjax.bench.made_up import random_clip
+from fdjax.bench.made_up import random_trajectory
 from fdjax.cluster.devices import SPLIT, default_steps_per_dispatch, place
 from fdjax.data.episodes import Episode
-from fdjax.data.windows.trajectories import Clip, tick_rows
+from fdjax.data.windows.trajectories import tick_rows
 from fdjax.detectors.choice import build_detector
 from fdjax.detectors.protocol import Detector, Example
 from fdjax.detectors.world_model.inverse_transport import InverseTransport
@@ -23,6 +23,7 @@ from fdjax.runs.folder import Run
 from fdjax.runs.tensor_files import read_tensors
 from fdjax.runtime.score.readout import Readout, Scales
 from fdjax.runtime.score.reference import Reference
+from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.score.windows import Window
 from fdjax.scoring.batch_scorer import BatchScorer, evidence_kernel
 from fdjax.stages.detector_stage import noisy_loss
@@ -63,8 +64,10 @@ class Rig:
 
     @cached_property
     def windows(self) -> Window:
-        clip = random_clip(self.run.record.window, self.size + self.run.windowing.lead, self._random)
-        return self.run.windowing.cut(clip, np.arange(self.size))
+        trajectory = random_trajectory(
+            self.run.record.window, self.size + self.run.windowing.lead, self._random
+        )
+        return self.run.windowing.cut(trajectory, np.arange(self.size))
 
     @cached_property
     def kernel(self) -> Inference:
@@ -72,7 +75,7 @@ class Rig:
 
     @cached_property
     def readout(self) -> Readout:
-        """With made-up scales, which spares scoring the held-out clip."""
+        """With made-up scales, which spares scoring the held-out trajectory."""
         run, shape = self.run, self.run.record.window
         scales = Scales(
             (1.0,) * shape.cameras * shape.rows * shape.columns, ((0.0, 1.0),) * 2 * shape.cameras
@@ -150,7 +153,7 @@ class Rig:
         quick = jax.default_backend() != "cpu"
         ticks = _USUAL_TICKS if quick else 4 * max(self.size, self.run.windowing.lead + 1)
         episodes = max(128 * self.size // ticks, 1) if quick else 1
-        motion = random_clip(shape, ticks, self._random).motion
+        motion = random_trajectory(shape, ticks, self._random).motion
         batch_scorer = BatchScorer(self.encoder, self.kernel, self.readout)
 
         def chunks() -> Iterator[np.ndarray]:
@@ -159,8 +162,10 @@ class Rig:
 
         def call() -> int:
             embedded = self.encoder.encode_all((None, chunks()) for _ in range(episodes))
-            clips = (Clip(tuple(np.split(latents, shape.cameras)), motion) for _, latents in embedded)
-            return sum(1 for _ in batch_scorer.watch(clips))
+            trajectories = (
+                Trajectory(tuple(np.split(latents, shape.cameras)), *motion) for _, latents in embedded
+            )
+            return sum(1 for _ in batch_scorer.watch(trajectories))
 
         per_episode = shape.cameras * ticks * (trunk.flops + vae.flops)
         per_episode += (ticks - self.run.windowing.lead) * scorer.flops

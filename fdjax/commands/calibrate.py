@@ -85,7 +85,7 @@ def calibrate(
     The successes come from `labels`, from the dataset's own labels, or from `all_successful`. A `band` is the
     default for a probe alone. `unperturbed` leaves out the perturbed rollouts of a contrast set.
     """
-    check_alpha(alpha, UserError)
+    check_alpha(alpha)
     scorer = Scorer(open_run(run, overrides))
     band = is_probe(scorer.run) if band is None else band
     chosen = without_demonstrations(scorer.select(dataset, episodes))

@@ -14,7 +14,6 @@ from fdjax.data.episodes import Episode
 from fdjax.data.formats.video import Image
 from fdjax.data.labels import read_labels
 from fdjax.data.selection import Episodes
-from fdjax.errors import UserError
 from fdjax.evaluation.assessment import Metrics, Stored, assess
 from fdjax.evaluation.curves import Curve, Unscored
 from fdjax.evaluation.media import Media
@@ -54,7 +53,7 @@ def evaluate(
     `alpha` and `band` shape the calibration draws. They default to the stored calibration's, or to 0.05.
     """
     if alpha is not None:
-        check_alpha(alpha, UserError)
+        check_alpha(alpha)
     folder, opened = local_output(out), open_run(run, overrides)
     scorer = Scorer(opened)
     chosen = without_demonstrations(scorer.select(dataset, episodes))

@@ -12,7 +12,6 @@ from fdjax.commands.calibrate import fit_calibration
 from fdjax.config.detector import PROBES
 from fdjax.config.loading import Overrides, override
 from fdjax.data.episodes import Episode
-from fdjax.data.windows.trajectories import Clip
 from fdjax.errors import EpisodeError, UserError
 from fdjax.export.folder import check_replaceable
 from fdjax.export.parts import architecture, for_scoring
@@ -32,6 +31,7 @@ from fdjax.runtime.score.readout import MEMORY_STEPS, MEMORY_TICKS, REVISION
 from fdjax.runtime.score.reference import Reference
 from fdjax.runtime.score.robot import RobotSpec
 from fdjax.runtime.score.trace import Trace
+from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.scoring.scorer import Scorer
 from fdjax.storage.bucket import local_output
 from fdjax.storage.files import digest
@@ -166,14 +166,14 @@ def _manifest(scorer: Scorer, calibration: Calibration | None) -> bundled.Manife
 def _with_world_model(
     manifest: bundled.Manifest, scorer: Scorer
 ) -> tuple[bundled.Manifest, dict[str, Tensors]]:
-    run, clips = scorer.run, read_held_out(scorer.run)
+    run, trajectories = scorer.run, read_held_out(scorer.run)
     files = {"vae": "vae", "world_model": "detector"} | ({"trunk": "trunk"} if run.record.trunk else {})
     parts = {part: for_scoring(read_tensors(run.tensor_file(name))) for part, name in files.items()}
     parts["reference"] = read_tensors(run.tensor_file("reference"))
-    parts["sample"] = _sample(scorer, clips)._asdict()
+    parts["sample"] = _sample(scorer, trajectories)._asdict()
     reference = Reference.from_tensors(parts["reference"])
-    starts = [np.abs(clip.motion.states[: run.windowing.lead + 1]).max(axis=0) for clip in clips]
-    distances = np.concatenate([view_distances(reference, clip.stream) for clip in clips])
+    starts = [np.abs(trajectory.states[: run.windowing.lead + 1]).max(axis=0) for trajectory in trajectories]
+    distances = np.concatenate([view_distances(reference, trajectory) for trajectory in trajectories])
     described = replace(
         manifest,
         cameras=run.views,
@@ -184,7 +184,7 @@ def _with_world_model(
     return described, parts
 
 
-def _sample(scorer: Scorer, clips: list[Clip]) -> Sample:
+def _sample(scorer: Scorer, trajectories: list[Trajectory]) -> Sample:
     """A run keeps no pictures, so the frame is made up: patches of colour, in a size that needs resizing."""
     run, random = scorer.run, np.random.default_rng(0)
     if run.record.trunk is None:
@@ -192,15 +192,15 @@ def _sample(scorer: Scorer, clips: list[Clip]) -> Sample:
     else:
         frame = random.integers(0, 256, (9, 12, 3), np.uint8).repeat(20, axis=0).repeat(20, axis=1)
         prepared = prepare_image(frame, run.record.trunk.image_size)
-    longest = max(clips, key=run.windowing.count)
-    clip = longest.until(max(MEMORY_TICKS, run.windowing.lead + MEMORY_STEPS))
-    first = max(run.windowing.count(clip) - MEMORY_STEPS, 0)
-    trace = Trace(clip.stream, *scorer.evidence(scorer.windows(clip, first)))
+    longest = max(trajectories, key=run.windowing.count)
+    trajectory = longest.between(0, max(MEMORY_TICKS, run.windowing.lead + MEMORY_STEPS))
+    first = max(run.windowing.count(trajectory) - MEMORY_STEPS, 0)
+    trace = Trace(trajectory, *scorer.evidence(scorer.windows(trajectory, first)))
     return Sample(
         frame[None],
         scorer.encoder.encode([prepared]),
-        np.stack(clip.latents),
-        *clip.motion,
+        np.stack(trajectory.latents),
+        *trajectory.motion,
         trace.surprise,
         trace.log_std,
         last_levels(scorer.readout, trace),

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Int
 
 from fdjax.data.episodes import Episode
-from fdjax.data.windows.trajectories import Clip
 from fdjax.runs.encoder import CameraFrames, Encoder, Latents
+from fdjax.runtime.score.trajectory import Trajectory
 
 Fault = Literal["frozen_camera", "blackout", "occlusion", "spliced_scene", "wrong_actions"]
 
@@ -19,11 +19,14 @@ _COVERED_SIDE = 0.5
 
 @dataclass(frozen=True)
 class Host:
-    """An episode to inject into. The fault starts in its middle and lasts 3 s, and the clip ends there."""
+    """An episode to inject into.
+
+    The fault starts in its middle and lasts 3 s, where the trajectory ends.
+    """
 
     episode: Episode
     rows: list[int]
-    clip: Clip
+    trajectory: Trajectory
 
     @property
     def onset(self) -> int:
@@ -34,38 +37,40 @@ class Host:
         return min(self.onset + round(_SECONDS * self.episode.dataset.settings.rate), len(self.rows))
 
 
-def inject(fault: Fault, host: Host, donor: Clip, encoder: Encoder, random: np.random.Generator) -> Clip:
+def inject(
+    fault: Fault, host: Host, donor: Trajectory, encoder: Encoder, random: np.random.Generator
+) -> Trajectory:
     """Camera faults strike the first camera.
 
     A splice and wrong actions come from `donor`, another episode.
     """
-    onset, stop, clip = host.onset, host.stop, host.clip.until(host.stop)
+    onset, stop, trajectory = host.onset, host.stop, host.trajectory.between(0, host.stop)
     borrowed = _stretch(donor, stop - onset, random)
     match fault:
         case "frozen_camera":
-            return _with_frames(clip, clip.latents[0][onset - 1 : onset].repeat(stop - onset, axis=0))
+            return _with_frames(
+                trajectory, trajectory.latents[0][onset - 1 : onset].repeat(stop - onset, axis=0)
+            )
         case "blackout":
             black = np.zeros_like(next(_frames(host, encoder)))
-            return _with_frames(clip, encoder.encode([black]).repeat(stop - onset, axis=0))
+            return _with_frames(trajectory, encoder.encode([black]).repeat(stop - onset, axis=0))
         case "occlusion":
             corner = random.uniform(0, 1 - _COVERED_SIDE, 2)
             return _with_frames(
-                clip, encoder.encode(_covered(frame, corner) for frame in _frames(host, encoder))
+                trajectory, encoder.encode(_covered(frame, corner) for frame in _frames(host, encoder))
             )
         case "spliced_scene":
-            return _with_frames(clip, donor.latents[0][borrowed])
+            return _with_frames(trajectory, donor.latents[0][borrowed])
         case "wrong_actions":
             # The donor's commands, moved to start from this arm's pose. What the arm did stays as recorded.
-            shift = clip.motion.origins[onset - 1] - donor.motion.origins[borrowed[0]]
-            commands = np.concatenate(
-                [clip.motion.commands[: onset - 1], donor.motion.commands[borrowed] + shift]
-            )
-            return clip._replace(motion=clip.motion._replace(commands=commands))
+            shift = trajectory.origins[onset - 1] - donor.origins[borrowed[0]]
+            commands = np.concatenate([trajectory.commands[: onset - 1], donor.commands[borrowed] + shift])
+            return trajectory._replace(commands=commands)
     assert_never(fault)
 
 
-def _stretch(donor: Clip, length: int, random: np.random.Generator) -> Int[np.ndarray, "length"]:
-    available = len(donor.motion.commands)
+def _stretch(donor: Trajectory, length: int, random: np.random.Generator) -> Int[np.ndarray, "length"]:
+    available = len(donor.commands)
     return (random.integers(max(available - length, 0) + 1) + np.arange(length)) % available
 
 
@@ -86,6 +91,6 @@ def _covered(frame: np.ndarray, corner: np.ndarray) -> np.ndarray:
     return covered
 
 
-def _with_frames(clip: Clip, ending: Latents) -> Clip:
-    first = np.concatenate([clip.latents[0][: -len(ending)], ending])
-    return clip._replace(latents=(first, *clip.latents[1:]))
+def _with_frames(trajectory: Trajectory, ending: Latents) -> Trajectory:
+    first = np.concatenate([trajectory.latents[0][: -len(ending)], ending])
+    return trajectory._replace(latents=(first, *trajectory.latents[1:]))

@@ -11,6 +11,7 @@ from fdjax.config.detector import PROBES
 from fdjax.config.loading import Overrides, load_settings, override
 from fdjax.config.settings import Settings
 from fdjax.config.training import Launch
+from fdjax.data.robot import describe_actions
 from fdjax.data.selection import Episodes
 from fdjax.errors import UserError
 from fdjax.nn.weights import tensors_of
@@ -111,8 +112,10 @@ def _trained(run: Run, plan: Plan, parent: Run | None) -> Run:
     stage = DetectorStage(embedding)
     detector = stage.run(read_tensors(parent.tensor_file("detector")) if parent else None)
     if hosts.leading():
-        clips = (embedding.clip(item, copy) for item in selection.held_out for copy in run.copies)
-        store_held_out(run, clips)
+        trajectories = (
+            embedding.trajectory(item, copy) for item in selection.held_out for copy in run.copies
+        )
+        store_held_out(run, trajectories)
         write_tensors(run.tensor_file("reference"), stage.reference().tensors())
         write_tensors(run.tensor_file("detector"), tensors_of(detector))
     return Run(run.folder, record, run.settings)
@@ -122,6 +125,6 @@ def _announce(run: Run, trained: int, held_out: int) -> None:
     settings, rigs = run.settings, run.record.rigs
     views = " and ".join(run.views)
     _log.info("Watching %s with the %s preset, in %s.", views, settings.preset, settings.compute.precision)
-    _log.info("Actions: %s. --data.action_kind overrides this.", run.record.robot.describe_actions())
+    _log.info("Actions: %s. --data.action_kind overrides this.", describe_actions(run.record.robot))
     source = f" of {len(rigs)} rigs" if rigs else ""
     _log.info("Training on %d episodes%s and holding out %d.", trained, source, held_out)

@@ -65,20 +65,22 @@ def validate(
     wins, clean, faulty = [], [], dict[Fault, list[float]]((fault, []) for fault in get_args(Fault))
     for index, episode in enumerate(track(usable, "Validating")):
         preemption.check()
-        host, donor = _host(scorer, episode), _host(scorer, usable[index - 1]).clip
-        trace = scorer.trace(host.clip)
-        swapped = Trace(trace.stream, *scorer.evidence(_swapped(scorer.windows(host.clip), actions, random)))
+        host, donor = _host(scorer, episode), _host(scorer, usable[index - 1]).trajectory
+        trace = scorer.trace(host.trajectory)
+        swapped = Trace(
+            trace.trajectory, *scorer.evidence(_swapped(scorer.windows(host.trajectory), actions, random))
+        )
         wins.append((1 + np.sign((swapped.evened - trace.evened).sum(axis=(1, 2, 3)))) / 2)
         clean.append(float(scorer.readout.read(trace).scores.max()))
         # The windows that end before the onset are the clean episode's.
         before = max(host.onset - scorer.run.windowing.lead, 0)
         for fault, peaks in faulty.items():
-            clip = inject(fault, host, donor, scorer.encoder, random)
-            during = scorer.evidence(scorer.windows(clip, before))
+            trajectory = inject(fault, host, donor, scorer.encoder, random)
+            during = scorer.evidence(scorer.windows(trajectory, before))
             evidence = (
                 np.concatenate([old[:before], new]) for old, new in zip(trace[1:], during, strict=True)
             )
-            peaks.append(float(scorer.readout.read(Trace(clip.stream, *evidence)).scores[before:].max()))
+            peaks.append(float(scorer.readout.read(Trace(trajectory, *evidence)).scores[before:].max()))
     if not np.isfinite([*clean, *(peak for peaks in faulty.values() for peak in peaks)]).all():
         raise UserError(
             f"{run} gives scores that are not finite. Train it again, or restore it from a good copy."
@@ -114,8 +116,10 @@ def _prepare(
             _log.warning("Cannot score %s: %s.", episode, error)
             unscored.append(Unscored(episode.meta.index, str(error)))
             continue
-        count = windowing.count(host.clip)
-        actions.append(windowing.cut(host.clip, random.permutation(count)[: int(count * share) + 1]).actions)
+        count = windowing.count(host.trajectory)
+        actions.append(
+            windowing.cut(host.trajectory, random.permutation(count)[: int(count * share) + 1]).actions
+        )
         usable.append(episode)
     if skipped:
         _log.warning(
@@ -131,7 +135,7 @@ def _prepare(
 
 def _host(scorer: Scorer, episode: Episode) -> Host:
     rows = tick_rows(episode, scorer.run.settings.model)
-    return Host(episode, rows, scorer.clip(episode, rows))
+    return Host(episode, rows, scorer.trajectory(episode, rows))
 
 
 def _swapped(

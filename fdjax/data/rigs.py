@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fdjax.data.robot import Robot
-from fdjax.data.windows.trajectories import Motion
-from fdjax.runtime.score.robot import other_units, plain_names
+from fdjax.data.robot import describe_actions
+from fdjax.runtime.score.robot import RobotSpec, other_units, plain_names
+from fdjax.runtime.score.trajectory import Motion
 
 _STATISTICS = ("action_scale", "state_mean", "state_scale", "action_size", "state_size")
 
 
-def typical_robot(rigs: Sequence[Robot]) -> Robot:
+def typical_robot(rigs: Sequence[RobotSpec]) -> RobotSpec:
     """The commonest kind of robot, with the median statistics of its rigs in the commonest units."""
     kind = Counter(map(_kind, rigs)).most_common(1)[0][0]
     alike = sorted((rig for rig in rigs if _kind(rig) == kind), key=lambda rig: np.median(rig.state_size))
@@ -24,7 +24,7 @@ def typical_robot(rigs: Sequence[Robot]) -> Robot:
     return replace(middle, **{name: tuple(values.tolist()) for name, values in medians.items()})
 
 
-def unlike(rig: Robot, other: Robot) -> str:
+def unlike(rig: RobotSpec, other: RobotSpec) -> str:
     """Why one model cannot serve both; empty if it can."""
     for column, names, known, count, expected in (
         ("action", rig.action_names, other.action_names, len(rig.anchors), len(other.anchors)),
@@ -35,11 +35,11 @@ def unlike(rig: Robot, other: Robot) -> str:
         if names and known and plain_names(names) != plain_names(known):
             return f"its {column} has the joints {', '.join(names)}, not {', '.join(known)}"
     if rig.anchors != other.anchors:
-        return f"its actions are {rig.describe_actions()}, not {other.describe_actions()}"
+        return f"its actions are {describe_actions(rig)}, not {describe_actions(other)}"
     return ""
 
 
-def normalised(motion: Motion, rig: Robot, typical: Robot) -> Motion:
+def normalised(motion: Motion, rig: RobotSpec, typical: RobotSpec) -> Motion:
     """As the typical robot would have recorded it. A target and its joint move together."""
     action_gain = np.divide(typical.action_scale, rig.action_scale, dtype=np.float32)
     state_gain = np.divide(typical.state_scale, rig.state_scale, dtype=np.float32)
@@ -53,5 +53,5 @@ def normalised(motion: Motion, rig: Robot, typical: Robot) -> Motion:
     )
 
 
-def _kind(rig: Robot) -> tuple[object, ...]:
+def _kind(rig: RobotSpec) -> tuple[object, ...]:
     return rig.anchors, len(rig.state_mean), *plain_names((*rig.action_names, *rig.state_names))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
@@ -23,67 +22,64 @@ _RATE_TOLERANCE = 0.98
 _SWITCH_VALUES = 2
 
 
-@dataclass(frozen=True)
-class Robot(RobotSpec):
-    def describe_actions(self) -> str:
-        targets = int(self.absolute.sum())
-        parts = [
-            f"{targets} absolute targets (interpolated, relative to the state)" if targets else "",
-            f"{len(self.anchors) - targets} velocities or switches (averaged)"
-            if not self.absolute.all()
-            else "",
-        ]
-        return " and ".join(filter(None, parts))
+def describe_actions(robot: RobotSpec) -> str:
+    targets = int(robot.absolute.sum())
+    parts = [
+        f"{targets} absolute targets (interpolated, relative to the state)" if targets else "",
+        f"{len(robot.anchors) - targets} velocities or switches (averaged)"
+        if not robot.absolute.all()
+        else "",
+    ]
+    return " and ".join(filter(None, parts))
 
-    def check(self, episodes: Sequence[Episode], at_most: int = _SAMPLE_EPISODES) -> None:
-        """Refuse episodes of one dataset whose joints or units plainly differ from training."""
-        dataset = episodes[0].dataset
-        if too_slow(dataset):
-            raise UserError(
-                f"{dataset} has {dataset.info.fps:g} fps, below the model's {dataset.settings.rate:g} "
-                f"Hz. Train with --data.rate {dataset.info.fps:g}."
-            )
-        sample = _sample(episodes, at_most)
-        if not sample:
-            return  # Each episode reports its own fault.
-        actions, states = _pooled(sample)
-        for column, names, known, values, size in (
-            ("action", dataset.action_names, self.action_names, actions, self.action_size),
-            ("state", dataset.state_names, self.state_names, states, self.state_size),
-        ):
-            if values.shape[1] != len(size) or (names and known and plain_names(names) != plain_names(known)):
-                raise UserError(
-                    f"The {column} of {dataset} has {values.shape[1]} joints ({_listing(names)}), but "
-                    f"training had {len(size)} ({_listing(known)}). Use data from the same robot, in the "
-                    "same order."
-                )
-        self._check_units(dataset, "state", _size(states), np.array(self.state_size), positions=True)
-        for kind, positions in ((self.absolute, True), (~self.absolute, False)):
-            self._check_units(
-                dataset, "action", _size(actions)[kind], np.array(self.action_size)[kind], positions
-            )
 
-    @staticmethod
-    def _check_units(
-        dataset: Dataset,
-        column: str,
-        size: Float[np.ndarray, "joint"],
-        trained: Float[np.ndarray, "joint"],
-        positions: bool,
-    ) -> None:
-        if (ratio := other_units(size, trained, positions)) is not None:
+def check_robot(robot: RobotSpec, episodes: Sequence[Episode], at_most: int = _SAMPLE_EPISODES) -> None:
+    """Refuse episodes of one dataset whose joints or units plainly differ from training."""
+    dataset = episodes[0].dataset
+    if too_slow(dataset):
+        raise UserError(
+            f"{dataset} has {dataset.info.fps:g} fps, below the model's {dataset.settings.rate:g} "
+            f"Hz. Train with --data.rate {dataset.info.fps:g}."
+        )
+    sample = _sample(episodes, at_most)
+    if not sample:
+        return  # Each episode reports its own fault.
+    actions, states = _pooled(sample)
+    for column, names, known, values, size in (
+        ("action", dataset.action_names, robot.action_names, actions, robot.action_size),
+        ("state", dataset.state_names, robot.state_names, states, robot.state_size),
+    ):
+        if values.shape[1] != len(size) or (names and known and plain_names(names) != plain_names(known)):
             raise UserError(
-                f"The {column} of {dataset} is in other units than in training: its values are "
-                f"{ratio:.3g} times as large (up to {size.max():.4g}, against {trained.max():.4g}). Convert "
-                "them, for instance between degrees and radians, or adapt the run with `train --init`."
+                f"The {column} of {dataset} has {values.shape[1]} joints ({_listing(names)}), but "
+                f"training had {len(size)} ({_listing(known)}). Use data from the same robot, in the "
+                "same order."
             )
+    _check_units(dataset, "state", _size(states), np.array(robot.state_size), positions=True)
+    for kind, positions in ((robot.absolute, True), (~robot.absolute, False)):
+        _check_units(dataset, "action", _size(actions)[kind], np.array(robot.action_size)[kind], positions)
+
+
+def _check_units(
+    dataset: Dataset,
+    column: str,
+    size: Float[np.ndarray, "joint"],
+    trained: Float[np.ndarray, "joint"],
+    positions: bool,
+) -> None:
+    if (ratio := other_units(size, trained, positions)) is not None:
+        raise UserError(
+            f"The {column} of {dataset} is in other units than in training: its values are "
+            f"{ratio:.3g} times as large (up to {size.max():.4g}, against {trained.max():.4g}). Convert "
+            "them, for instance between degrees and radians, or adapt the run with `train --init`."
+        )
 
 
 def too_slow(dataset: Dataset) -> bool:
     return dataset.info.fps < dataset.settings.rate * _RATE_TOLERANCE
 
 
-def describe_robot(episodes: Sequence[Episode], settings: DataSettings, horizon: int) -> Robot:
+def describe_robot(episodes: Sequence[Episode], settings: DataSettings, horizon: int) -> RobotSpec:
     """Find the kind of each action, and compute statistics afresh: stored ones are often wrong."""
     dataset = episodes[0].dataset
     sample = _sample(episodes)
@@ -99,7 +95,7 @@ def describe_robot(episodes: Sequence[Episode], settings: DataSettings, horizon:
             _thinned(rows.actions[ticks[step:]] - origins[ticks[: len(ticks) - step]])
             for step in range(horizon)
         ]
-    return Robot(
+    return RobotSpec(
         action_names=dataset.action_names,
         state_names=dataset.state_names,
         anchors=anchors,

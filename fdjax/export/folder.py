@@ -9,7 +9,6 @@ from pathlib import Path
 
 from fdjax.errors import UserError
 from fdjax.runtime.bundle.folder import MANIFEST, RECORDS, read_manifest
-from fdjax.runtime.verdict import MonitorError
 from fdjax.storage.files import PARTIAL_SUFFIX
 
 
@@ -24,7 +23,7 @@ def check_replaceable(out: Path) -> set[str]:
         return set()
     try:
         return {MANIFEST, *(name.split("/")[0] for name in read_manifest(out)["files"])} - {RECORDS}
-    except (MonitorError, KeyError):
+    except (UserError, KeyError):
         keep = f", and copy {out / RECORDS} into it" if (out / RECORDS).is_dir() else ""
         raise UserError(
             f"{out} is not empty, and is not a bundle that fdjax can replace. Give --out a new folder{keep}."

@@ -16,7 +16,6 @@ from fdjax.runtime.bundle.manifest import Manifest
 from fdjax.runtime.bundle.sample import TOLERANCE, deviation
 from fdjax.runtime.score.members import copy_members
 from fdjax.runtime.torch_models.network import Network
-from fdjax.runtime.verdict import MonitorError
 
 
 def write_bundle(
@@ -39,7 +38,7 @@ def _parity(folder: Path) -> float:
     try:
         bundle = Bundle.open(folder)
         error, stage = deviation(bundle, Network(bundle))
-    except MonitorError as failure:
+    except UserError as failure:
         raise UserError(f"No bundle was written. {failure}") from None
     if error > TOLERANCE:
         raise UserError(

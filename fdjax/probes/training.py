@@ -15,7 +15,6 @@ from fdjax.config.loading import override
 from fdjax.config.settings import Settings
 from fdjax.data.demonstrations import without_demonstrations
 from fdjax.data.episodes import Dataset, Episode
-from fdjax.data.robot import Robot
 from fdjax.data.rollouts import Pool, Recorded, Rollout, is_perturbed, mean_and_deviation, vectors_digest
 from fdjax.data.selection import Episodes
 from fdjax.data.splits import near_duplicates, split
@@ -28,6 +27,7 @@ from fdjax.runs.folder import LeftOut, Record, Recording, Run, claimed, open_run
 from fdjax.runs.members import write_member
 from fdjax.runtime.score.members import Card
 from fdjax.runtime.score.probe import LEAST_UNIT, Limits, Probe, standardised
+from fdjax.runtime.score.robot import RobotSpec
 from fdjax.runtime.score.scales import Scale
 from fdjax.storage import mirror
 from fdjax.storage.files import digest
@@ -35,7 +35,7 @@ from fdjax.training.loop import BatchRange, Fit, check_batch, fit
 
 _log = logging.getLogger(__name__)
 
-_NO_JOINTS = Robot((), (), (), (), (), (), (), (), ())
+_NO_JOINTS = RobotSpec((), (), (), (), (), (), (), (), ())
 _LEAST_DEVIATION_SHARE = 0.01
 _PADDED_TO = 16
 

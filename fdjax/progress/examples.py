@@ -10,9 +10,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fdjax.config.progress import ProgressSettings
 from fdjax.data.windows.augment import uneven_ticks
-from fdjax.data.windows.trajectories import Clip
 from fdjax.progress.network import ProgressNetwork
 from fdjax.runtime.score.progress import FINISHED, task_features
+from fdjax.runtime.score.trajectory import Trajectory
 
 CLIP_TICKS = 48
 
@@ -22,7 +22,7 @@ _DONE_WEIGHT = 0.02
 
 
 class Labelled(NamedTuple):
-    clip: Clip
+    trajectory: Trajectory
     task: str
     success: bool
     progress: Float[np.ndarray, "tick"]
@@ -50,8 +50,8 @@ def plain_example(
     weight, ticks = ticks <= last, np.minimum(ticks, last)
     progress = episode.progress[ticks]
     return ProgressExample(
-        np.stack([camera[ticks] for camera in episode.clip.latents], axis=1),
-        episode.clip.motion.states[ticks],
+        np.stack([camera[ticks] for camera in episode.trajectory.latents], axis=1),
+        episode.trajectory.states[ticks],
         task_features(episode.task),
         *np.array([progress, (progress >= FINISHED) & episode.success, weight], np.float32),
     )

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from fdjax.config.progress import ProgressSettings
 from fdjax.data.episodes import Episode
 from fdjax.data.windows.batches import Batches, EpisodeSource
-from fdjax.data.windows.trajectories import Clip, tick_rows
+from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError
 from fdjax.nn.weights import Tensors, initialised, tensors_of
 from fdjax.progress.accuracy import Accuracy
@@ -24,6 +24,7 @@ from fdjax.progress.network import ProgressNetwork
 from fdjax.runtime.score.members import Member, Ticks
 from fdjax.runtime.score.progress import ProgressEstimator
 from fdjax.runtime.score.scales import Scale
+from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.verdict import Fault
 from fdjax.scoring.scorer import Scorer
 from fdjax.training.loop import Fit, fit
@@ -116,10 +117,10 @@ def fit_estimator(
 def follow(estimator: Member, scorer: Scorer, episode: Episode) -> Followed:
     """At every tick, from the first."""
     rows = tick_rows(episode, scorer.run.settings.model)
-    clip = scorer.clip(episode, rows)
+    trajectory = scorer.trajectory(episode, rows)
     try:
         shortfall, progress, done = estimator.watch(episode.meta.task)(
-            Ticks(clip.latents, clip.motion.states, {})
+            Ticks(trajectory.latents, trajectory.states, {})
         )
     except Fault:
         raise EpisodeError("its progress is not finite") from None
@@ -136,8 +137,8 @@ def _source(scorer: Scorer, examples: Sequence[LabelledProgress]) -> EpisodeSour
 
     def labelled(index: int) -> Labelled:
         labelled, progress = examples[index]
-        clip: Clip = scorer.clip(labelled.episode, rows[index])
-        clip = jax.tree.map(np.array, clip) if resident else clip
-        return Labelled(clip, labelled.episode.meta.task, labelled.success, progress[rows[index]])
+        trajectory: Trajectory = scorer.trajectory(labelled.episode, rows[index])
+        trajectory = jax.tree.map(np.array, trajectory) if resident else trajectory
+        return Labelled(trajectory, labelled.episode.meta.task, labelled.success, progress[rows[index]])
 
     return EpisodeSource(counts, labelled, resident)

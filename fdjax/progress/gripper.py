@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from fdjax.data.windows.trajectories import Motion
 from fdjax.errors import UserError
 from fdjax.progress.space import Examples, Walk
 from fdjax.runtime.score.robot import RobotSpec
+from fdjax.runtime.score.trajectory import Motion
 
 _NAME = re.compile(r"grip|jaw|finger", re.IGNORECASE)
 _DEAD_BAND = 0.1

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from fdjax.data.windows.trajectories import Clip
 from fdjax.progress.alignment import no_reference
+from fdjax.runtime.score.trajectory import Trajectory
 
 _POOLED_SIDE = 4
 _NEIGHBOURS = 3
@@ -27,10 +27,12 @@ class Walk:
     points: Float[np.ndarray, "tick feature"]
 
 
-def points_of(clip: Clip, state_scale: Sequence[float]) -> Float[np.ndarray, "tick feature"]:
+def points_of(trajectory: Trajectory, state_scale: Sequence[float]) -> Float[np.ndarray, "tick feature"]:
     """Latents and joints count alike. The latents are averaged over neighbouring patches."""
-    joints = clip.motion.states / np.array(state_scale)
-    latents = np.hstack([_pooled(_pooled(camera, 1), 2).reshape(len(camera), -1) for camera in clip.latents])
+    joints = trajectory.states / np.array(state_scale)
+    latents = np.hstack(
+        [_pooled(_pooled(camera, 1), 2).reshape(len(camera), -1) for camera in trajectory.latents]
+    )
     return np.hstack([part / part.shape[1] ** 0.5 for part in (latents, joints)], dtype=np.float32)
 
 

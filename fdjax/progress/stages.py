@@ -15,7 +15,7 @@ from fdjax.config.progress import StageSource
 from fdjax.config.settings import Settings
 from fdjax.data.episodes import Dataset
 from fdjax.data.selection import Episodes
-from fdjax.data.windows.trajectories import Motion, tick_rows
+from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.progress.alignment import Staged
 from fdjax.progress.annotations import from_columns, has_columns, subtasks
@@ -26,6 +26,7 @@ from fdjax.progress.space import Examples, Walk, points_of, subgoal_distances
 from fdjax.progress.table_files import check_replaceable, write_table
 from fdjax.progress.tables import stage_table
 from fdjax.runs.folder import open_run
+from fdjax.runtime.score.trajectory import Motion
 from fdjax.scoring.scorer import Scorer
 from fdjax.storage.files import check_outside
 
@@ -137,10 +138,10 @@ def _walks(
         if annotated and names is None:
             raise EpisodeError("it has no subtask annotations")
         rows = tick_rows(episode, scorer.run.settings.model)
-        clip = scorer.clip(episode, rows)
-        points = points_of(clip, scorer.run.record.robot.state_scale)
+        trajectory = scorer.trajectory(episode, rows)
+        points = points_of(trajectory, scorer.run.record.robot.state_scale)
         walk = Walk(episode.meta.index, episode.meta.task, labelled.success, points)
-        return walk, _Seen(labelled, np.array(rows), clip.motion, names)
+        return walk, _Seen(labelled, np.array(rows), trajectory.motion, names)
 
     embed_ahead(scorer.encoder, [labelled.episode for labelled in labelled_episodes])
     tasks: dict[str, dict[Walk, _Seen]] = {}

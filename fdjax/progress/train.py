@@ -133,7 +133,7 @@ def _by_fingerprint(scorer: Scorer, examples: Sequence[LabelledProgress]) -> dic
     """Those that can be embedded, and each recording once."""
 
     def embedded(labelled: LabelledEpisode) -> str:
-        scorer.clip(labelled.episode, tick_rows(labelled.episode, scorer.run.settings.model))
+        scorer.trajectory(labelled.episode, tick_rows(labelled.episode, scorer.run.settings.model))
         return labelled.episode.fingerprint(scorer.run.views)
 
     embed_ahead(scorer.encoder, [item.labelled.episode for item in examples])

@@ -14,11 +14,11 @@ from fdjax.cluster import hosts
 from fdjax.config.loading import Overrides, describe, differences, flatten, override
 from fdjax.config.settings import Settings
 from fdjax.data.episodes import Episode
-from fdjax.data.robot import Robot
 from fdjax.data.windows.trajectories import Windowing
 from fdjax.detectors.world_model.layouts import WindowShape
 from fdjax.encoders.dinov2 import TrunkShape
 from fdjax.errors import UserError
+from fdjax.runtime.score.robot import RobotSpec
 from fdjax.storage import mirror
 from fdjax.storage.files import PARTIAL_SUFFIX, read_json, remove_partials, write_text
 
@@ -67,7 +67,7 @@ class Record(BaseModel, frozen=True):
     format: int = FORMAT
     versions: dict[str, str]
     settings: Settings
-    robot: Robot
+    robot: RobotSpec
     trunk: TrunkShape | None
     """None where precomputed features take its place."""
     features: int
@@ -78,7 +78,7 @@ class Record(BaseModel, frozen=True):
     trained: tuple[Recording, ...]
     held_out: tuple[Recording, ...]
     left_out: tuple[LeftOut, ...]
-    rigs: dict[str, Robot] = {}
+    rigs: dict[str, RobotSpec] = {}
     """Each dataset's own statistics, if they are of many rigs. `robot` is then the typical one."""
     ancestry: Ancestry | None = None
 

@@ -4,29 +4,29 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fdjax.data.windows.trajectories import Clip, Motion
 from fdjax.runs.folder import Run
 from fdjax.runs.tensor_files import read_tensors, write_tensors
+from fdjax.runtime.score.trajectory import Motion, Trajectory
 
 _MAX_TICKS = 20_000
 
 
-def store_held_out(run: Run, clips: Iterable[Clip]) -> None:
+def store_held_out(run: Run, trajectories: Iterable[Trajectory]) -> None:
     tensors, ticks = {}, 0
-    for index, clip in enumerate(clips):
+    for index, trajectory in enumerate(trajectories):
         if ticks > _MAX_TICKS:
             break
-        tensors[f"latents.{index}"] = np.stack(clip.latents)
-        tensors[f"motion.{index}"] = clip.motion.packed()
-        ticks += len(clip.motion.states)
+        tensors[f"latents.{index}"] = np.stack(trajectory.latents)
+        tensors[f"motion.{index}"] = trajectory.motion.packed()
+        ticks += len(trajectory.states)
     write_tensors(run.tensor_file("held_out"), tensors)
 
 
-def read_held_out(run: Run) -> list[Clip]:
+def read_held_out(run: Run) -> list[Trajectory]:
     tensors = read_tensors(run.tensor_file("held_out"))
     return [
-        Clip(
-            tuple(tensors[f"latents.{index}"]), Motion.unpacked(tensors[f"motion.{index}"], run.record.robot)
+        Trajectory(
+            tuple(tensors[f"latents.{index}"]), *Motion.unpacked(tensors[f"motion.{index}"], run.record.robot)
         )
         for index in range(len(tensors) // 2)
     ]

@@ -13,7 +13,6 @@ from fdjax.runs.folder import Run
 from fdjax.runtime.score.ensemble import UNSCALED, WORLD_MODEL, Ensemble
 from fdjax.runtime.score.members import Card, member_bytes, member_path
 from fdjax.runtime.score.scales import Scale
-from fdjax.runtime.verdict import MonitorError
 from fdjax.storage.files import atomic, digest, file_digest, read_json
 
 FUSION = "fusion.json"
@@ -78,10 +77,7 @@ def read_fusion(run: Run) -> Fusion | None:
 
 def open_ensemble(run: Run, files: Mapping[str, Path], votes: Mapping[str, Scale] | None) -> Ensemble:
     """Without `votes`, the run's own detector alone gives the score."""
-    try:
-        ensemble = Ensemble(files, votes or {PROBE if is_probe(run) else WORLD_MODEL: UNSCALED})
-    except MonitorError as error:
-        raise UserError(str(error)) from None
+    ensemble = Ensemble(files, votes or {PROBE if is_probe(run) else WORLD_MODEL: UNSCALED})
     rate = run.settings.data.rate
     for name, card in ensemble.cards.items():
         if card.rate != rate:

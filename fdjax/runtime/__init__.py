@@ -6,15 +6,24 @@ Offline scoring uses its NumPy parts too, so that the two cannot drift. Those im
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .features.side_files import save_features
-from .verdict import MonitorError, Verdict
+from .errors import UserError as MonitorError
+from .verdict import Verdict
 
 if TYPE_CHECKING:
     from .features.recorder import Recorder
+    from .features.side_files import save_features
+    from .live.guard import Arm, Guard
     from .live.monitor import Monitor
 
-__all__ = ["Monitor", "MonitorError", "Recorder", "Verdict", "save_features"]
-_LAZY = {"Monitor": ".live.monitor", "Recorder": ".features.recorder"}
+__all__ = ["Arm", "Guard", "Monitor", "MonitorError", "Recorder", "Verdict", "save_features"]
+
+_LAZY = {
+    "Arm": ".live.guard",
+    "Guard": ".live.guard",
+    "Monitor": ".live.monitor",
+    "Recorder": ".features.recorder",
+    "save_features": ".features.side_files",
+}
 
 
 def __getattr__(name: str) -> Any:

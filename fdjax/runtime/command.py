@@ -8,13 +8,13 @@ from pathlib import Path
 
 from .bundle.folder import Bundle, records_folder
 from .bundle.manifest import Calibration
+from .errors import UserError
 from .live.controls import order
 from .records import alarm_clips
 from .records.files import numbered
 from .records.replay import write_page
 from .records.rollouts import mark, read_rollouts
 from .records.thresholds import calibrate, calibration_file, current_calibration
-from .verdict import MonitorError
 
 _ORDERS = {
     "start": "Start an episode on the running robot.",
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _record(given)
         else:
             given.run(Bundle.open(given.bundle, given.records), given)
-    except MonitorError as error:
+    except UserError as error:
         print(f"fdjax-robot: {error}", file=sys.stderr)
         return 2
     except OSError as error:
@@ -92,9 +92,7 @@ def _record(given: argparse.Namespace) -> None:
         from .features.record import record
         from .features.recorder import Recorder
     except ImportError as error:
-        raise MonitorError(
-            f"Recording needs LeRobot ({error}). Run it in the policy's environment."
-        ) from None
+        raise UserError(f"Recording needs LeRobot ({error}). Run it in the policy's environment.") from None
     options = {name: getattr(given, name) for name in ("layer", "position", "flow_step", "inputs", "axis")}
     folder = record(
         given.policy, given.dataset, given.out, given.name, given.device, partial(Recorder, **options)
@@ -132,7 +130,7 @@ def _status(bundle: Bundle, _: argparse.Namespace) -> None:
 def _mark(bundle: Bundle, given: argparse.Namespace) -> None:
     outcomes = dict.fromkeys(given.success, True) | dict.fromkeys(given.failure, False)
     if not outcomes:
-        raise MonitorError("No rollout was named. Give --success or --failure their numbers.")
+        raise UserError("No rollout was named. Give --success or --failure their numbers.")
     mark(bundle.records, outcomes)
     usable = [item for item in read_rollouts(bundle.records, bundle.manifest.detector) if item.success]
     for item in usable:
@@ -152,7 +150,7 @@ def _replay(bundle: Bundle, given: argparse.Namespace) -> None:
     clips = _clips(bundle)
     number = max(clips, default=1) if given.alarm is None else given.alarm
     if number not in clips:
-        raise MonitorError(f"There is no alarm {number}. Those saved are: {list(clips) or 'none'}.")
+        raise UserError(f"There is no alarm {number}. Those saved are: {list(clips) or 'none'}.")
     print(f"Open {write_page(clips[number], bundle.manifest.rate)}")
 
 

@@ -12,14 +12,14 @@ from typing import Any
 from lerobot.robots import RobotConfig
 from lerobot.robots.so_follower import SOFollower, SOFollowerRobotConfig
 
+from .errors import UserError
 from .live.controls import Listener
 from .live.episode import log
 from .live.guard import Guard, Pose, Reaction
 from .live.inputs import read_joints
 from .live.monitor import Monitor
-from .score.ensemble import EnsembleState
 from .score.robot import short_name
-from .verdict import Fault, MonitorError
+from .verdict import Fault
 
 # LeRobot tells a robot nothing of episodes, so its homing and its reset phase are known by their callers.
 # If it renames them, they are watched, and end in a hold rather than in silence.
@@ -71,7 +71,7 @@ class GuardedFollower(SOFollower):
         self._listener: Listener | None = None
         try:
             self.guard = self._guarded(config)
-        except MonitorError as error:
+        except UserError as error:
             if not _called_from({"_prepare_rollout_devices"}):
                 raise
             # lerobot-rollout would bury the message under two tracebacks. Nothing is connected yet.
@@ -183,12 +183,12 @@ class GuardedFollower(SOFollower):
         """Refuse at the start what would be a fault at the first step."""
         manifest, zeros = monitor.manifest, dict.fromkeys(self.action_features, 0.0)
         if manifest.architecture.trunk is None or monitor.bundle.ensemble.features:
-            raise MonitorError(
+            raise UserError(
                 "This bundle takes features or hidden states, which a follower does not have. Train on "
                 "cameras alone, or call the Monitor from the policy's own loop."
             )
         if missing := set(map(short_name, manifest.cameras)) - set(map(short_name, self.cameras)):
-            raise MonitorError(
+            raise UserError(
                 f"The bundle watches the camera {min(missing)!r}, but --robot.cameras has: "
                 f"{', '.join(self.cameras) or 'none'}. Add it under that name."
             )
@@ -196,9 +196,8 @@ class GuardedFollower(SOFollower):
             read_joints(zeros, manifest.body.state_names, len(manifest.body.state_mean), "state")
             read_joints(zeros, manifest.body.action_names, len(manifest.body.anchors), "action")
         except Fault as fault:
-            raise MonitorError(f"The bundle is not an SO follower's: {fault}") from None
+            raise UserError(f"The bundle is not an SO follower's: {fault}") from None
         monitor.threshold(self.config.task)
-        EnsembleState(monitor.bundle.ensemble, self.config.task)
 
 
 def _called_from(functions: Container[str]) -> bool:
@@ -213,19 +212,15 @@ def _called_from(functions: Container[str]) -> bool:
 def _check_config(config: GuardedFollowerConfig) -> Path:
     """Gives the bundle."""
     if config.bundle is None:
-        raise MonitorError("A guarded follower needs --robot.bundle, the folder that `fdjax export` wrote.")
+        raise UserError("A guarded follower needs --robot.bundle, the folder that `fdjax export` wrote.")
     if config.on_alarm not in _REACTIONS:
-        raise MonitorError(f"--robot.on_alarm is {config.on_alarm!r}. Choose hold, callback or log.")
+        raise UserError(f"--robot.on_alarm is {config.on_alarm!r}. Choose hold, callback or log.")
     if config.on_alarm == "callback" and not config.callback:
-        raise MonitorError(
-            "--robot.on_alarm=callback has nothing to call. Give --robot.callback=module:name."
-        )
+        raise UserError("--robot.on_alarm=callback has nothing to call. Give --robot.callback=module:name.")
     if config.dataset_actions not in ("requested", "sent"):
-        raise MonitorError(
-            f"--robot.dataset_actions is {config.dataset_actions!r}. Choose requested or sent."
-        )
+        raise UserError(f"--robot.dataset_actions is {config.dataset_actions!r}. Choose requested or sent.")
     if not config.resume_speed > 0:
-        raise MonitorError(f"--robot.resume_speed is {config.resume_speed}. Give a positive speed.")
+        raise UserError(f"--robot.resume_speed is {config.resume_speed}. Give a positive speed.")
     return config.bundle
 
 
@@ -233,7 +228,7 @@ def _callback(name: str | None) -> Any:
     try:
         found = None if name is None else pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise MonitorError(f"Cannot load --robot.callback={name} ({error}). Give module:function.") from None
+        raise UserError(f"Cannot load --robot.callback={name} ({error}). Give module:function.") from None
     if name is not None and not callable(found):
-        raise MonitorError(f"--robot.callback={name} is not a function. Give module:function.")
+        raise UserError(f"--robot.callback={name} is not a function. Give module:function.")
     return found

@@ -10,11 +10,12 @@ import gymnasium
 import numpy as np
 
 from .bundle.folder import Bundle
+from .errors import UserError
 from .live.inputs import Units, read_frames, read_joints
 from .score.images import prepare_image
 from .score.members import Ticks, Watch
 from .torch_models.network import Network
-from .verdict import Fault, MonitorError
+from .verdict import Fault
 
 if TYPE_CHECKING:
     import torch
@@ -53,13 +54,13 @@ class ProgressReward(gymnasium.Wrapper):
         super().__init__(env)
         opened = Bundle.open(bundle)
         if "progress" not in opened.ensemble.members:
-            raise MonitorError(
+            raise UserError(
                 f"{bundle} has no progress estimator. Run `fdjax progress train`, and export again."
             )
         self._manifest, self._estimator = opened.manifest, opened.ensemble.members["progress"]
         fps, rate = fps or env.metadata.get("render_fps"), self._manifest.rate
         if fps is None or not round(rate) <= fps + 0.5 < np.inf:
-            raise MonitorError(f"The environment's fps is {fps}. Give fps, which must be at least {rate:g}.")
+            raise UserError(f"The environment's fps is {fps}. Give fps, which must be at least {rate:g}.")
         self._steps_a_tick, self._network = fps / rate, Network(opened, device)
         self._task, self._read, self._success_key = task, read or self._lerobot, success_key
         self._watch: Watch | None = None
@@ -80,7 +81,7 @@ class ProgressReward(gymnasium.Wrapper):
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
         observation, reward, terminated, truncated, info = self.env.step(action)
         if self._success_key is not None and self._success_key not in info:
-            raise MonitorError(
+            raise UserError(
                 f"The environment's info has no {self._success_key!r}; it has {list(info)}. Give success_key "
                 "the name under which it reports success, or None."
             )
@@ -95,7 +96,7 @@ class ProgressReward(gymnasium.Wrapper):
             try:
                 self._latest = self._tick(*self._read(observation))
             except Fault as fault:
-                raise MonitorError(f"No progress from this observation: {fault}") from None
+                raise UserError(f"No progress from this observation: {fault}") from None
             self._ticks += 1
         return self._latest
 
@@ -114,7 +115,7 @@ class ProgressReward(gymnasium.Wrapper):
 
     def _lerobot(self, observation: Any) -> tuple[Mapping[str, Any], Any]:
         if not isinstance(observation, Mapping) or not {"pixels", "agent_pos"} <= observation.keys():
-            raise MonitorError("The observation has no `pixels` and `agent_pos`. Give `read`, to find them.")
+            raise UserError("The observation has no `pixels` and `agent_pos`. Give `read`, to find them.")
         pixels = observation["pixels"]
         named = pixels if isinstance(pixels, Mapping) else {self._manifest.cameras[0]: pixels}
         return named, observation["agent_pos"]

@@ -22,10 +22,6 @@ FaultKind = Literal[
 ]
 
 
-class MonitorError(Exception):
-    """A mistake or a bad file, found before the robot moves. The message names the cause and the fix."""
-
-
 class Fault(Exception):
     """The monitor cannot vouch for the robot. The control loop gets it as a verdict, never raised."""
 

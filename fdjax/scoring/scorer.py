@@ -14,10 +14,11 @@ from pydantic import TypeAdapter
 from fdjax.config.detector import PROBES
 from fdjax.config.settings import Settings
 from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.robot import check_robot
 from fdjax.data.rollouts import rows_at_rate, vectors_digest
 from fdjax.data.selection import Episodes
 from fdjax.data.windows.augment import retimed, uneven_ticks
-from fdjax.data.windows.trajectories import Clip, read_motion
+from fdjax.data.windows.trajectories import read_motion
 from fdjax.detectors.choice import no_world_model
 from fdjax.detectors.protocol import Evidence
 from fdjax.errors import EpisodeError, UserError
@@ -35,8 +36,9 @@ from fdjax.runtime.score.readout import Reading, Readout, Scales
 from fdjax.runtime.score.reference import Reference
 from fdjax.runtime.score.scales import Scale
 from fdjax.runtime.score.trace import Trace
+from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.score.windows import Window
-from fdjax.runtime.verdict import Fault, MonitorError
+from fdjax.runtime.verdict import Fault
 from fdjax.scoring.batch_scorer import BatchScorer, Watched, evidence_kernel, window_batches
 from fdjax.storage.cache import JsonCache
 from fdjax.storage.cache_folder import cache_root
@@ -78,7 +80,7 @@ def select_for(
         opened.check_vectors(name)
     chosen = opened.episodes(episodes)
     if settings.detector not in PROBES:
-        record.robot.check(chosen)
+        check_robot(record.robot, chosen)
     elif round(opened.info.fps) < round(rate):
         raise UserError(
             f"{dataset} has {opened.info.fps:g} fps, below the probe's {rate:g} Hz. Train with --data.rate "
@@ -148,7 +150,7 @@ class Scorer:
                 if isinstance(watched, EpisodeError):
                     raise watched
                 yield self._heard(episode, watched)
-            except (EpisodeError, Fault, MonitorError) as error:
+            except (EpisodeError, Fault) as error:
                 reason = str(error).removesuffix(".")
                 _log.warning("Cannot score %s: %s.", episode, reason)
                 yield Unscored(episode.meta.index, reason)
@@ -157,18 +159,20 @@ class Scorer:
         """Of the world model's score, on the held-out demonstrations. Its channels come scaled on those."""
         if self.readout.reference is not None:
             return UNSCALED
-        return Scale.fit([self.readout.read(self.trace(clip)).scores for clip in self._nominal_clips()])
+        return Scale.fit(
+            [self.readout.read(self.trace(trajectory)).scores for trajectory in self._nominal_trajectories()]
+        )
 
-    def clip(self, episode: Episode, rows: list[int]) -> Clip:
+    def trajectory(self, episode: Episode, rows: list[int]) -> Trajectory:
         latents = tuple(self.encoder.latents(CameraFrames.of(episode, view, rows)) for view in self.run.views)
-        return Clip(latents, read_motion(episode, rows, self.run.record.robot))
+        return Trajectory(latents, *read_motion(episode, rows, self.run.record.robot))
 
-    def trace(self, clip: Clip) -> Trace:
-        return Trace(clip.stream, *self.evidence(self.windows(clip)))
+    def trace(self, trajectory: Trajectory) -> Trace:
+        return Trace(trajectory, *self.evidence(self.windows(trajectory)))
 
-    def windows(self, clip: Clip, first: int = 0) -> Iterator[Window]:
+    def windows(self, trajectory: Trajectory, first: int = 0) -> Iterator[Window]:
         """In batches of the kernel's size."""
-        return window_batches(self.run.windowing, clip, self._kernel.size, first)
+        return window_batches(self.run.windowing, trajectory, self._kernel.size, first)
 
     def evidence(self, batches: Iterable[Window]) -> Evidence:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *self._kernel(batches))
@@ -199,8 +203,8 @@ class Scorer:
                 ensemble_state.member_scores(Ticks((), np.zeros((len(rows), 0)), features)),
                 None,
             )
-        clip, reading = watched
-        member_scores = ensemble_state.member_scores(Ticks(clip.latents, clip.motion.states, features))
+        trajectory, reading = watched
+        member_scores = ensemble_state.member_scores(Ticks(trajectory.latents, trajectory.states, features))
         return Heard(episode, rows, member_scores | {WORLD_MODEL: MemberScores(reading.scores)}, reading)
 
     def _fused(self, heard: Heard) -> Scored:
@@ -221,7 +225,10 @@ class Scorer:
             return calibration.scales
         form, cache, key = TypeAdapter(Scales), JsonCache(cache_root() / "scales"), digest(self.made_with)
         if key not in cache:
-            traces = [self.trace(clip) for clip in track(self._nominal_clips(), "Scaling the score")]
+            traces = [
+                self.trace(trajectory)
+                for trajectory in track(self._nominal_trajectories(), "Scaling the score")
+            ]
             if not all(np.isfinite(trace.surprise).all() for trace in traces):
                 raise UserError(
                     f"{self.run.folder} gives scores that are not finite. Restore it, or train again."
@@ -229,14 +236,14 @@ class Scorer:
             cache.put(key, form.dump_python(Scales.fit(traces)))
         return form.validate_python(cache.get(key))
 
-    def _nominal_clips(self) -> list[Clip]:
-        clips, random = read_held_out(self.run), np.random.default_rng(self.run.settings.seed)
-        for clip in list(clips) if self.run.settings.augment.retimed_share else ():
-            ticks = uneven_ticks(len(clip.motion.states), random)
-            ticks = ticks[ticks < len(clip.motion.states)]
+    def _nominal_trajectories(self) -> list[Trajectory]:
+        trajectories, random = read_held_out(self.run), np.random.default_rng(self.run.settings.seed)
+        for trajectory in list(trajectories) if self.run.settings.augment.retimed_share else ():
+            ticks = uneven_ticks(len(trajectory.states), random)
+            ticks = ticks[ticks < len(trajectory.states)]
             if len(ticks) > self.run.windowing.lead:
-                clips.append(retimed(clip, ticks, self.run.record.robot))
-        return clips
+                trajectories.append(retimed(trajectory, ticks, self.run.record.robot))
+        return trajectories
 
     @cached_property
     def _kernel(self) -> Inference:

@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.data.windows.augment import Excerpt, excerpt, windows_of
 from fdjax.data.windows.batches import Batches, EpisodeSource
-from fdjax.data.windows.trajectories import Clip
 from fdjax.detectors.choice import build_detector
 from fdjax.detectors.protocol import Detector, Example, batch_loss
 from fdjax.nn.weights import Tensors, initialised, restored
 from fdjax.runtime.score.reference import Reference
+from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.stages.embedding import Embedding
 from fdjax.stages.sharing import own_places
 from fdjax.stages.survey import Demonstration
@@ -29,7 +29,11 @@ _RESIDENT_BYTES = 256 * 2**20
 
 class DetectorStage:
     def __init__(self, embedding: Embedding) -> None:
-        self._clip, self._selection, self._run = embedding.clip, embedding.selection, embedding.run
+        self._trajectory, self._selection, self._run = (
+            embedding.trajectory,
+            embedding.selection,
+            embedding.run,
+        )
 
     def run(self, start: Tensors | None = None) -> Detector:
         """From the weights `start`, or from random ones."""
@@ -39,7 +43,7 @@ class DetectorStage:
         detector = restored(build, start) if start else initialised(build, settings.seed)
         sample = Batches(
             trained,
-            lambda clip, start, _: run.windowing.cut(clip, np.asarray(start)),
+            lambda trajectory, start, _: run.windowing.cut(trajectory, np.asarray(start)),
             min(len(trained), _REMEMBERED_WINDOWS),
             settings.seed,
         )
@@ -66,7 +70,7 @@ class DetectorStage:
         run, demonstrations, ticks = self._run, [], 0
         for item in self._selection.trained:
             demonstrations.append(
-                [jax.tree.map(np.array, self._clip(item, copy).stream) for copy in run.copies]
+                [jax.tree.map(np.array, self._trajectory(item, copy)) for copy in run.copies]
             )
             ticks += len(item.rows)
             if ticks > _REFERENCE_TICKS:
@@ -74,17 +78,19 @@ class DetectorStage:
         robot = run.record.robot
         return Reference.fit(demonstrations, run.windowing.lead, robot.state_mean, robot.state_scale)
 
-    def _source(self, items: Sequence[Demonstration]) -> EpisodeSource[Clip]:
-        clips = [(item, copy) for item in items for copy in self._run.copies]
+    def _source(self, items: Sequence[Demonstration]) -> EpisodeSource[Trajectory]:
+        trajectories = [(item, copy) for item in items for copy in self._run.copies]
         shape, lead = self._run.record.window, self._run.windowing.lead
-        counts = [len(item.rows) - lead for item, _ in clips]
+        counts = [len(item.rows) - lead for item, _ in trajectories]
         if 4 * sum(counts) * shape.cameras * shape.rows * shape.columns * shape.channels > _RESIDENT_BYTES:
-            return EpisodeSource(counts, lambda index: self._clip(*clips[index]))
+            return EpisodeSource(counts, lambda index: self._trajectory(*trajectories[index]))
         return EpisodeSource(
-            counts, lambda index: jax.tree.map(np.array, self._clip(*clips[index])), resident=True
+            counts,
+            lambda index: jax.tree.map(np.array, self._trajectory(*trajectories[index])),
+            resident=True,
         )
 
-    def _examples(self, source: EpisodeSource[Clip], retimed_share: float) -> Batches[Clip]:
+    def _examples(self, source: EpisodeSource[Trajectory], retimed_share: float) -> Batches[Trajectory]:
         """This host's share. The example before it lends a decoy, as it would on one host."""
         windowing, settings = self._run.windowing, self._run.settings
         own = own_places(settings.train.batch)

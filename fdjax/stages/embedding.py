@@ -7,9 +7,10 @@ import numpy as np
 
 from fdjax.cluster import hosts, preemption
 from fdjax.data.rigs import normalised
-from fdjax.data.windows.trajectories import Clip, Motion, read_motion
+from fdjax.data.windows.trajectories import read_motion
 from fdjax.errors import EpisodeError
 from fdjax.runs.encoder import CameraFrames, Encoder
+from fdjax.runtime.score.trajectory import Motion, Trajectory
 from fdjax.stages.selection import Selection
 from fdjax.stages.sharing import pieces, share_out
 from fdjax.stages.survey import Demonstration
@@ -70,14 +71,14 @@ class Embedding:
         left_out = sorted(f"{item.dataset} {item.episode_index}" for item in self.selection.left_out)
         hosts.agree("the episodes that they can read", left_out)
 
-    def clip(self, item: Demonstration, copy: int) -> Clip:
+    def trajectory(self, item: Demonstration, copy: int) -> Trajectory:
         """Memory-mapped, so that memory does not grow with the dataset."""
         record = self.run.record
         motion = Motion.unpacked(self.motions.read(self.motion_key(item)), record.robot)
         if record.rigs:
             motion = normalised(motion, record.rigs[item.episode.dataset.name], record.robot)
         keys = (self.encoder.key(camera_frames.relit(copy)) for camera_frames in item.camera_frames)
-        return Clip(tuple(map(self.encoder.cache.read, keys)), motion)
+        return Trajectory(tuple(map(self.encoder.cache.read, keys)), *motion)
 
     def _is_stored(self, item: Demonstration) -> bool:
         keys = map(self.encoder.key, self.camera_frames(item))

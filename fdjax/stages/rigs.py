@@ -9,9 +9,10 @@ from pydantic import TypeAdapter
 from fdjax.config.settings import Settings
 from fdjax.data.episodes import Episode
 from fdjax.data.rigs import typical_robot, unlike
-from fdjax.data.robot import Robot, describe_robot, too_slow
+from fdjax.data.robot import check_robot, describe_robot, too_slow
 from fdjax.errors import UserError
 from fdjax.progress_bar import track
+from fdjax.runtime.score.robot import RobotSpec
 from fdjax.stages.selection import Selection
 from fdjax.stages.survey import Demonstration
 from fdjax.storage.cache import JsonCache
@@ -22,22 +23,22 @@ _EPISODES_PER_RIG = 20
 _CHECKED_EPISODES = 200
 
 
-def one_rig(selection: Selection, groups: Sequence[Sequence[Episode]], settings: Settings) -> Robot:
+def one_rig(selection: Selection, groups: Sequence[Sequence[Episode]], settings: Settings) -> RobotSpec:
     """Refuses a dataset whose joints or units plainly differ from the others'."""
     robot = describe_robot(
         [item.episode for item in selection.trained], settings.data, settings.model.horizon
     )
     for group in groups:
-        robot.check(group, max(_CHECKED_EPISODES // len(groups), 3))
+        check_robot(robot, group, max(_CHECKED_EPISODES // len(groups), 3))
     return robot
 
 
-def many_rigs(selection: Selection, settings: Settings) -> tuple[Robot, dict[str, Robot]]:
+def many_rigs(selection: Selection, settings: Settings) -> tuple[RobotSpec, dict[str, RobotSpec]]:
     """The typical robot, and each dataset's own by its name. Datasets of other robots are left out."""
     datasets: dict[str, list[Demonstration]] = defaultdict(list)
     for item in selection.trained:
         datasets[item.episode.dataset.name].append(item)
-    cache, form = JsonCache(cache_root() / "rigs"), TypeAdapter(Robot)
+    cache, form = JsonCache(cache_root() / "rigs"), TypeAdapter(RobotSpec)
     rigs, reasons = {}, {}
     for name in track(sorted(datasets), "Measuring rigs"):
         sample = sorted(datasets[name], key=lambda item: item.fingerprint)[:_EPISODES_PER_RIG]

@@ -50,7 +50,7 @@ def test_rigs_are_brought_to_common_joints_and_those_that_cannot_be_are_recorded
     selection = plan_run([collection], base.settings, None).selection
     embedding = Embedding(Encoder(base), selection)
     for item in selection.trained:
-        states = embedding.clip(item, 0).motion.states
+        states = embedding.trajectory(item, 0).states
         assert len(states) == 30
         np.testing.assert_allclose(states.mean(axis=0), base.record.robot.state_mean, atol=12)
         assert 2 < states.std(axis=0).mean() < 15

@@ -4,7 +4,7 @@ import pytest
 from fdjax.config.data import DataSettings
 from fdjax.config.settings import ModelSettings
 from fdjax.data.episodes import Dataset
-from fdjax.data.robot import describe_robot
+from fdjax.data.robot import check_robot, describe_robot
 from fdjax.data.windows.trajectories import read_motion, tick_rows
 from fdjax.errors import EpisodeError, UserError
 
@@ -44,9 +44,9 @@ def test_the_kind_of_action_is_found(real_data):
     assert not cr5.absolute.any()
     assert cr5.switches == (False,) * 6 + (True,)
     assert describe_robot(episodes_of(real_data / "piper-v30"), DataSettings(), 4).absolute.all()
-    cr5.check(episodes_of(real_data / "cr5-vga"))
+    check_robot(cr5, episodes_of(real_data / "cr5-vga"))
     with pytest.raises(UserError, match="joints"):
-        cr5.check(episodes_of(real_data / "piper-v30"))
+        check_robot(cr5, episodes_of(real_data / "piper-v30"))
 
 
 def test_images_inside_parquet_are_read(real_data):

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fdjax.data.rigs import normalised, typical_robot, unlike
-from fdjax.data.robot import Robot
-from fdjax.data.windows.trajectories import Motion
+from fdjax.runtime.score.robot import RobotSpec
+from fdjax.runtime.score.trajectory import Motion
 
 # A target of the second joint, and a velocity.
 NAMES = {"action_names": ("lift.pos", "speed"), "state_names": ("pan.pos", "lift.pos")}
-ARM = Robot(
+ARM = RobotSpec(
     *NAMES.values(),
     (1, None),
     (False, False),

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.data.windows.trajectories import Clip, Motion
 from fdjax.detectors.world_model.layouts import WindowShape
 from fdjax.nn.weights import initialised, restored, tensors_of
 from fdjax.progress.examples import Labelled, plain_example
 from fdjax.progress.network import ProgressNetwork
 from fdjax.runtime.score.members import Ticks
 from fdjax.runtime.score.progress import ProgressEstimator, shortfall, task_features
+from fdjax.runtime.score.trajectory import Motion, Trajectory
 from fdjax.runtime.verdict import Fault
 
 RANDOM = np.random.default_rng(0)
@@ -72,10 +72,13 @@ def test_the_channel_rises_on_a_fall_and_on_a_stall_but_not_at_the_end():
 @pytest.mark.parametrize("rewinds", [False, True])
 def test_labels_follow_the_frames_and_only_rewind_goes_backward(length, rewinds):
     labels = np.arange(1, length + 1, dtype=np.float32) / length
-    clip = Clip((labels.reshape(-1, 1, 1, 1),), Motion(None, None, labels[:, None]))
+    trajectory = Trajectory((labels.reshape(-1, 1, 1, 1),), *Motion(None, None, labels[:, None]))
     examples = [
         plain_example(
-            rewinds, Labelled(clip, "", seed % 2 == 0, labels), seed % length, np.random.default_rng(seed)
+            rewinds,
+            Labelled(trajectory, "", seed % 2 == 0, labels),
+            seed % length,
+            np.random.default_rng(seed),
         )
         for seed in range(60)
     ]

@@ -11,7 +11,7 @@ from replaying import play, scores
 from fdjax.runtime import Monitor, MonitorError
 from fdjax.runtime.live.views import check_views
 from fdjax.runtime.score.reference import Reference
-from fdjax.runtime.score.trace import Stream
+from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.verdict import Fault
 
 GOOD, KNOCKED = toy.episode(100), toy.episode(124, knocked=20)
@@ -143,18 +143,18 @@ def test_another_cameras_picture_is_a_fault(bundle):
 
 
 def test_two_swapped_cameras_are_named(bundle):
-    def stream(*levels):
+    def trajectory(*levels):
         random = np.random.default_rng(len(levels))
         states = random.normal(size=(30, 2))
         latents = tuple(random.normal(level, 0.1, (30, 2, 2, 2)).astype(np.float32) for level in levels)
-        return Stream(latents, states[1:, None], states, states)
+        return Trajectory(latents, states[1:, None], states, states)
 
     opened = started(bundle).bundle
     two = replace(opened, manifest=replace(opened.manifest, cameras=("wrist", "top"), view_distances=(9, 9)))
-    vars(two)["reference"] = Reference.fit([[stream(0, 1)], [stream(0.1, 1.1)]], 7, [0, 0], [1, 1])
-    check_views(two, stream(0, 1))
+    vars(two)["reference"] = Reference.fit([[trajectory(0, 1)], [trajectory(0.1, 1.1)]], 7, [0, 0], [1, 1])
+    check_views(two, trajectory(0, 1))
     with pytest.raises(Fault, match="'wrist' shows what 'top' showed"):
-        check_views(two, stream(1, 0))
+        check_views(two, trajectory(1, 0))
 
 
 def test_a_loop_that_forgets_a_call_is_told(bundle):

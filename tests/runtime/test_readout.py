@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from fdjax.runtime.score.readout import MEMORY_STEPS, MEMORY_TICKS, Readout, Scales
 from fdjax.runtime.score.reference import Reference
-from fdjax.runtime.score.trace import Stream, Trace
+from fdjax.runtime.score.trace import Trace
+from fdjax.runtime.score.trajectory import Trajectory
 
 LEAD, TICKS, ONSET = 7, 70, 40
 LENS = np.random.default_rng(0).normal(size=(2, 4 * 4 * 3))
@@ -21,13 +22,13 @@ def path(seed):
 def trace(seed, states=None):
     random, states = np.random.default_rng(seed), path(seed) if states is None else states
     latents = (np.sin(states @ LENS) + random.normal(0, 0.01, (TICKS, 48))).reshape(TICKS, 4, 4, 3)
-    stream = Stream((latents.astype(np.float32),), states[1:, None].copy(), states, states)
-    return Trace(stream, random.chisquare(8, (TICKS - LEAD, 1, 4, 4)), np.zeros((TICKS - LEAD, 1)))
+    trajectory = Trajectory((latents.astype(np.float32),), states[1:, None].copy(), states, states)
+    return Trace(trajectory, random.chisquare(8, (TICKS - LEAD, 1, 4, 4)), np.zeros((TICKS - LEAD, 1)))
 
 
 @pytest.fixture(scope="module")
 def readout():
-    reference = Reference.fit([[trace(seed).stream] for seed in range(30)], LEAD, [0, 0], [0.7, 0.7])
+    reference = Reference.fit([[trace(seed).trajectory] for seed in range(30)], LEAD, [0, 0], [0.7, 0.7])
     stored = Reference.from_tensors(reference.tensors())
     return Readout(("wrist",), Scales.fit([trace(seed) for seed in range(30, 40)]), stored)
 
@@ -39,7 +40,7 @@ def faulty(kind):
     if kind == "dither":
         states[ONSET:] = states[ONSET + np.resize([0, 1, 2, 1], TICKS - ONSET)]
     result = trace(99, states)
-    (latents,), commands, _, _ = result.stream
+    (latents,), commands, _, _ = result.trajectory
     match kind:
         case "wrist: whole view":
             result.surprise[ONSET - LEAD :] *= 3
@@ -85,18 +86,20 @@ def test_the_heat_points_at_the_patch(readout):
 def test_one_odd_window_or_repeated_frame_is_no_alarm(readout):
     glitched = trace(99)
     glitched.surprise[30] *= 3
-    glitched.stream.latents[0][50] = glitched.stream.latents[0][49]
+    glitched.trajectory.latents[0][50] = glitched.trajectory.latents[0][49]
     assert readout.read(glitched).scores.max() < 1
 
 
 @given(st.integers(LEAD + 1, TICKS), st.sampled_from(["stall", "dither", "wrist: jump", "joints"]))
 def test_a_score_needs_only_the_recent_past(readout, stop, kind):
     whole = faulty(kind)
-    (latents,), commands, origins, states = whole.stream
+    (latents,), commands, origins, states = whole.trajectory
     ticks = slice(max(stop - MEMORY_TICKS, 0), stop)
     steps = slice(max(stop - LEAD - MEMORY_STEPS, 0), stop - LEAD)
-    stream = Stream((latents[ticks],), commands[ticks.start : stop - 1], origins[ticks], states[ticks])
-    recent = readout.read(Trace(stream, whole.surprise[steps], whole.log_std[steps]), steps=1)
+    trajectory = Trajectory(
+        (latents[ticks],), commands[ticks.start : stop - 1], origins[ticks], states[ticks]
+    )
+    recent = readout.read(Trace(trajectory, whole.surprise[steps], whole.log_std[steps]), steps=1)
     assert recent.scores[-1] == pytest.approx(readout.read(whole).scores[stop - LEAD - 1], abs=1e-5)
 
 
@@ -113,7 +116,7 @@ def test_the_published_readout_is_the_sum(readout):
 
 def test_another_scene_stands_out_as_an_episode_opens(readout):
     elsewhere = trace(99)
-    elsewhere.stream.latents[0][:] += 0.3
+    elsewhere.trajectory.latents[0][:] += 0.3
 
     def levels(trace):
         return next(item.values for item in readout.channels(trace) if item.kind == "unfamiliar scene")

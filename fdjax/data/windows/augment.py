@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fdjax.data.formats.video import Image
-from fdjax.data.robot import Robot
-from fdjax.data.windows.trajectories import Clip, Motion, Windowing
+from fdjax.data.windows.trajectories import Windowing
+from fdjax.runtime.score.robot import RobotSpec
+from fdjax.runtime.score.trajectory import Motion, Trajectory
 from fdjax.runtime.score.windows import Window
 
 _MAX_PACE = 2.0
@@ -18,7 +19,7 @@ _NUDGE_SHARE = 0.04
 
 
 class Excerpt(NamedTuple):
-    """One window's part of a clip, copied, so that it keeps no file open."""
+    """One window's part of a trajectory, copied, so that it keeps no file open."""
 
     latents: tuple[Float[np.ndarray, "tick rows columns channel"], ...]
     """At `ticks`."""
@@ -28,17 +29,21 @@ class Excerpt(NamedTuple):
     """Counted in `motion`."""
 
 
-def excerpt(lead: int, retimed_share: float, clip: Clip, start: int, random: np.random.Generator) -> Excerpt:
-    ticks, last = start + np.arange(lead + 1), len(clip.motion.states) - 1
+def excerpt(
+    lead: int, retimed_share: float, trajectory: Trajectory, start: int, random: np.random.Generator
+) -> Excerpt:
+    ticks, last = start + np.arange(lead + 1), len(trajectory.states) - 1
     if random.random() < retimed_share:
         ticks = uneven_ticks(lead + 1, random)
         ticks = np.minimum(ticks + max(min(start, last - ticks[-1]), 0), last)
     # A pause holds the command before it; one at the very start, the first command.
     around = np.arange(ticks[0] - 1, ticks[-1] + 1)
-    motion = Motion(*(values[np.minimum(np.maximum(around, 0), len(values) - 1)] for values in clip.motion))
+    motion = Motion(
+        *(values[np.minimum(np.maximum(around, 0), len(values) - 1)] for values in trajectory.motion)
+    )
     if around[0] < 0:
         motion.commands[0] = motion.commands[0, 0]
-    return Excerpt(tuple(camera[ticks] for camera in clip.latents), motion, ticks - around[0])
+    return Excerpt(tuple(camera[ticks] for camera in trajectory.latents), motion, ticks - around[0])
 
 
 def windows_of(windowing: Windowing, excerpts: Sequence[Excerpt]) -> Window:
@@ -46,11 +51,11 @@ def windows_of(windowing: Windowing, excerpts: Sequence[Excerpt]) -> Window:
     latents, motions, ticks = zip(*excerpts, strict=True)
     offsets = np.cumsum([0, *(len(motion.states) for motion in motions[:-1])])
     motion = Motion(*map(np.concatenate, zip(*motions, strict=True)))
-    clip = Clip(
+    trajectory = Trajectory(
         tuple(map(np.concatenate, zip(*latents, strict=True))),
-        _retimed_motion(motion, (np.stack(ticks) + offsets[:, None]).ravel(), windowing.robot),
+        *_retimed_motion(motion, (np.stack(ticks) + offsets[:, None]).ravel(), windowing.robot),
     )
-    return windowing.cut(clip, np.arange(len(excerpts)) * (windowing.lead + 1))
+    return windowing.cut(trajectory, np.arange(len(excerpts)) * (windowing.lead + 1))
 
 
 def uneven_ticks(count: int, random: np.random.Generator) -> Int[np.ndarray, "count"]:
@@ -62,12 +67,15 @@ def uneven_ticks(count: int, random: np.random.Generator) -> Int[np.ndarray, "co
     return ticks - ticks[0]
 
 
-def retimed(clip: Clip, ticks: Int[np.ndarray, "tick"], robot: Robot) -> Clip:
-    """The clip at `ticks`, which may repeat and skip, with the commands that would have moved the arm so."""
-    return Clip(tuple(camera[ticks] for camera in clip.latents), _retimed_motion(clip.motion, ticks, robot))
+def retimed(trajectory: Trajectory, ticks: Int[np.ndarray, "tick"], robot: RobotSpec) -> Trajectory:
+    """At `ticks`, which may repeat and skip, with the commands that would have moved the arm so."""
+    return Trajectory(
+        tuple(camera[ticks] for camera in trajectory.latents),
+        *_retimed_motion(trajectory.motion, ticks, robot),
+    )
 
 
-def _retimed_motion(motion: Motion, ticks: Int[np.ndarray, "tick"], robot: Robot) -> Motion:
+def _retimed_motion(motion: Motion, ticks: Int[np.ndarray, "tick"], robot: RobotSpec) -> Motion:
     commands = motion.commands
     substeps = commands.shape[1]
     flat = commands.reshape(-1, commands.shape[2])

@@ -3,50 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from fdjax.config.settings import ModelSettings
 from fdjax.data.episodes import Episode
-from fdjax.data.robot import Robot
 from fdjax.errors import EpisodeError
 from fdjax.runtime.score.actions import frames_at_rate, resample_commands
-from fdjax.runtime.score.trace import Stream
+from fdjax.runtime.score.robot import RobotSpec
+from fdjax.runtime.score.trajectory import Motion, Trajectory
 from fdjax.runtime.score.windows import Window, cut_windows
-
-
-class Motion(NamedTuple):
-    commands: Float[np.ndarray, "tick-1 substep action"]
-    origins: Float[np.ndarray, "tick action"]
-    states: Float[np.ndarray, "tick joint"]
-
-    def packed(self) -> Float[np.ndarray, "tick value"]:
-        """As one array, for storing."""
-        commands = self.commands.reshape(len(self.commands), -1)
-        return np.hstack([np.pad(commands, ((0, 1), (0, 0))), self.origins, self.states], dtype=np.float32)
-
-    @classmethod
-    def unpacked(cls, packed: Float[np.ndarray, "tick value"], robot: Robot) -> "Motion":
-        actions, joints = len(robot.anchors), len(robot.state_mean)
-        commands = packed[:-1, : -actions - joints].reshape(len(packed) - 1, -1, actions)
-        return cls(commands, packed[:, -actions - joints : -joints], packed[:, -joints:])
-
-
-class Clip(NamedTuple):
-    latents: tuple[Float[np.ndarray, "tick rows columns channel"], ...]
-    """One array per camera."""
-    motion: Motion
-
-    @property
-    def stream(self) -> Stream:
-        return Stream(self.latents, *self.motion)
-
-    def until(self, stop: int) -> "Clip":
-        commands, origins, states = self.motion
-        motion = Motion(commands[: stop - 1], origins[:stop], states[:stop])
-        return Clip(tuple(camera[:stop] for camera in self.latents), motion)
 
 
 def tick_rows(episode: Episode, model: ModelSettings) -> list[int]:
@@ -68,7 +35,7 @@ def _rows_at_rate(length: int, fps: float, rate: float) -> list[int]:
     return frames_at_rate(length, fps, rate).tolist()
 
 
-def read_motion(episode: Episode, rows: Sequence[int], robot: Robot) -> Motion:
+def read_motion(episode: Episode, rows: Sequence[int], robot: RobotSpec) -> Motion:
     table = episode.rows()
     edges = np.arange(episode.meta.length + 1, dtype=np.float64)
     commands = resample_commands(
@@ -79,17 +46,17 @@ def read_motion(episode: Episode, rows: Sequence[int], robot: Robot) -> Motion:
 
 @dataclass(frozen=True)
 class Windowing:
-    """Window k of a clip starts at tick k and scores tick `k + lead`; none crosses the clip's end."""
+    """Window k of a trajectory starts at tick k and scores tick `k + lead`; none crosses its end."""
 
     model: ModelSettings
-    robot: Robot
+    robot: RobotSpec
 
     @property
     def lead(self) -> int:
         return self.model.history - 1 + self.model.horizon
 
-    def count(self, clip: Clip) -> int:
-        return max(len(clip.motion.states) - self.lead, 0)
+    def count(self, trajectory: Trajectory) -> int:
+        return max(len(trajectory.states) - self.lead, 0)
 
-    def cut(self, clip: Clip, starts: Int[np.ndarray, "*batch"]) -> Window:
-        return cut_windows(clip.stream, starts, self.model.history, self.model.horizon, self.robot)
+    def cut(self, trajectory: Trajectory, starts: Int[np.ndarray, "*batch"]) -> Window:
+        return cut_windows(trajectory, starts, self.model.history, self.model.horizon, self.robot)

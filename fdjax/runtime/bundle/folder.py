@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
+from ..errors import UserError
 from ..score.ensemble import Ensemble
 from ..score.members import member_path
 from ..score.readout import REVISION, Readout
 from ..score.reference import Reference
-from ..verdict import MonitorError
 from .manifest import FORMAT, KIND, Manifest, is_intact
 
 MANIFEST = "manifest.json"
@@ -37,14 +37,14 @@ class Bundle:
         root = Path(folder).expanduser().absolute()
         stored = read_manifest(root)
         if not is_intact(stored):
-            raise MonitorError(f"{root / MANIFEST} was changed or damaged. {_REPAIR}")
+            raise UserError(f"{root / MANIFEST} was changed or damaged. {_REPAIR}")
         if stored["readout_revision"] != REVISION:
-            raise MonitorError(
+            raise UserError(
                 f"{root} was made for another runtime than this. Install its own: pip install {root}/runtime"
             )
         for name, digest in stored["files"].items():
             if not (root / name).is_file() or sha256(root / name) != digest:
-                raise MonitorError(f"{root / name} is missing or damaged. {_REPAIR}")
+                raise UserError(f"{root / name} is missing or damaged. {_REPAIR}")
         return cls(root, Manifest.from_json(stored), records_folder(root, records))
 
     def tensors(self, part: str) -> dict[str, np.ndarray]:
@@ -70,7 +70,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     """Refuses what is no bundle, or one of another format."""
     path = folder / MANIFEST
     if not path.is_file():
-        raise MonitorError(
+        raise UserError(
             f"{folder} is not a bundle: it has no {MANIFEST}. Give the --out folder of `fdjax export`."
         )
     try:
@@ -78,9 +78,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except ValueError:
         stored = None
     if not isinstance(stored, dict) or stored.get("kind") != KIND:
-        raise MonitorError(f"{path} is damaged, or is not a bundle's. {_REPAIR}")
+        raise UserError(f"{path} is damaged, or is not a bundle's. {_REPAIR}")
     if stored.get("format") not in range(1, FORMAT + 1):
-        raise MonitorError(
+        raise UserError(
             f"{folder} has bundle format {stored.get('format')}, but this runtime reads up to {FORMAT}. "
             f"Install its own: pip install {folder}/runtime"
         )

@@ -7,12 +7,12 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ..errors import UserError
 from ..score.conformal import Threshold
 from ..score.ensemble import UNSCALED, WORLD_MODEL
 from ..score.readout import Scales
 from ..score.robot import RobotSpec
 from ..score.scales import Scale
-from ..verdict import MonitorError
 
 KIND = "fdjax bundle"
 FORMAT = 2
@@ -69,7 +69,7 @@ class Calibration:
 
     def threshold(self, task: str) -> Threshold:
         if self.per_task and task not in self.thresholds:
-            raise MonitorError(
+            raise UserError(
                 f"The thresholds are per task, and there is none for {task!r}. Give task= one of: "
                 f"{', '.join(map(repr, self.thresholds))}."
             )

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..score.images import prepare_image
 from ..score.readout import Readout
-from ..score.trace import Stream, Trace
+from ..score.trace import Trace
+from ..score.trajectory import Trajectory
 from ..score.windows import cut_windows
 from .folder import Bundle
 
@@ -44,11 +45,11 @@ def deviation(bundle: Bundle, network: Network) -> tuple[float, str]:
     frames = [
         prepare_image(frame, shape.trunk.image_size) if shape.trunk else frame for frame in sample.frames
     ]
-    stream = Stream(tuple(sample.latents), sample.commands, sample.origins, sample.states)
+    trajectory = Trajectory(tuple(sample.latents), sample.commands, sample.origins, sample.states)
     start = np.array(len(sample.states) - 1 - shape.lead)
-    window = cut_windows(stream, start, shape.history, shape.horizon, bundle.manifest.body)
+    window = cut_windows(trajectory, start, shape.history, shape.horizon, bundle.manifest.body)
     surprise, log_std = network.evidence(window)
-    levels = last_levels(bundle.readout, Trace(stream, sample.surprise, sample.latitude))
+    levels = last_levels(bundle.readout, Trace(trajectory, sample.surprise, sample.latitude))
     return max(
         (_relative(network.embed(frames), sample.embedded), "latents"),
         (_relative(surprise, sample.surprise[-1]), "surprise"),

@@ -13,7 +13,7 @@ from lerobot.configs import PreTrainedConfig
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 
-from ..verdict import MonitorError
+from ..errors import UserError
 from .recorder import Recorder
 from .side_files import save_features
 
@@ -40,7 +40,7 @@ def record(
                     prepare(seen | {"task": frame["task"], "robot_type": frames.meta.robot_type or ""})
                 )
             except (KeyError, RuntimeError, ValueError) as error:
-                raise MonitorError(
+                raise UserError(
                     f"The policy cannot act on {dataset} ({error!r}). It takes "
                     f"{', '.join(policy.config.input_features)}, and the dataset has {', '.join(seen)}."
                 ) from None
@@ -61,7 +61,7 @@ def _open_dataset(root: Path) -> LeRobotDataset:
     try:
         return LeRobotDataset(_NO_REPOSITORY, root, video_backend="pyav")
     except Exception as error:  # LeRobot and the libraries under it fail with types of their own.
-        raise MonitorError(
+        raise UserError(
             f"LeRobot cannot read {root} ({type(error).__name__}). It must be a whole dataset, in the format "
             "of the installed LeRobot; `fdjax inspect` names what is missing."
         ) from None
@@ -76,7 +76,7 @@ def _load_policy(checkpoint: str, device: str) -> tuple[Any, Any]:
         placed = {"device_processor": {"device": device}}
         return policy, make_pre_post_processors(config, checkpoint, preprocessor_overrides=placed)[0]
     except Exception as error:  # The same.
-        raise MonitorError(
+        raise UserError(
             f"LeRobot cannot load the policy {checkpoint} on {device} ({error!r}). Give the folder or the "
             "hub id that --policy.path takes."
         ) from None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
 import numpy as np
 import torch
 
-from ..verdict import MonitorError
+from ..errors import UserError
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -44,11 +44,9 @@ class Recorder:
         layers = dict(policy.named_modules())
         if layer not in layers:
             near = get_close_matches(layer, layers, 5, 0)
-            raise MonitorError(
-                f"The policy has no layer {layer!r}. The nearest names are: {', '.join(near)}."
-            )
+            raise UserError(f"The policy has no layer {layer!r}. The nearest names are: {', '.join(near)}.")
         if not {position, flow_step} <= set(get_args(Reduction)):
-            raise MonitorError(
+            raise UserError(
                 f"position is {position!r} and flow_step is {flow_step!r}. Choose first, last or mean."
             )
         self._layer, self._position, self._flow_step = layer, position, flow_step
@@ -68,7 +66,7 @@ class Recorder:
         None if the layer has not run in this episode, which the monitor takes as a fault.
         """
         if self._mistake:
-            raise MonitorError(f"The layer {self._layer!r} has {self._mistake}.")
+            raise UserError(f"The layer {self._layer!r} has {self._mistake}.")
         heard, self._heard = self._heard, []
         if heard:
             self._vector = _reduced(torch.stack(heard), self._flow_step).cpu().numpy()
@@ -84,7 +82,7 @@ class Recorder:
             with torch.inference_mode():
                 act(observation)
             if (vector := self.read()) is None:
-                raise MonitorError(
+                raise UserError(
                     f"The layer {self._layer!r} does not run when the policy acts, or is called by its "
                     "forward method, which no hook hears. Choose another, such as the action head."
                 )

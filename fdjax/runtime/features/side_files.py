@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..verdict import MonitorError
+from ..errors import UserError
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -48,16 +48,16 @@ def save_features(
 
 def _checked_target(source: Path, folder: Path, name: str) -> Path:
     if not re.fullmatch(r"\w[\w.-]*", name):
-        raise MonitorError(f"{name!r} cannot name features. Use letters, digits, dots and dashes.")
+        raise UserError(f"{name!r} cannot name features. Use letters, digits, dots and dashes.")
     if not (source / "meta").is_dir():
-        raise MonitorError(f"{source} is not a LeRobot dataset: it has no meta/. Check the path.")
+        raise UserError(f"{source} is not a LeRobot dataset: it has no meta/. Check the path.")
     linked = (folder / "meta").resolve() == (source / "meta").resolve()
     if not linked and (folder.is_file() or any(folder.glob("*")) or folder.is_relative_to(source)):
-        raise MonitorError(
+        raise UserError(
             f"{folder} is not empty, or lies inside the dataset. Give a new folder; or the dataset itself, "
             "to write into it."
         )
     for root in (folder, source):
         if (root / _FOLDER / name).exists():
-            raise MonitorError(f"{root / _FOLDER / name} exists. Choose another name, or delete it.")
+            raise UserError(f"{root / _FOLDER / name} exists. Choose another name, or delete it.")
     return folder / _FOLDER / name

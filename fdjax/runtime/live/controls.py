@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from ..verdict import MonitorError
+from ..errors import UserError
 
 _log = logging.getLogger("fdjax_runtime")
 _POLL_SECONDS = 0.05
@@ -49,9 +49,7 @@ def order(records: Path, name: str, timeout: float = 3.0) -> None:
                 return
     finally:
         path.unlink(missing_ok=True)
-    raise MonitorError(
-        f"No guarded robot is running with {records}. Give the bundle that it was started with."
-    )
+    raise UserError(f"No guarded robot is running with {records}. Give the bundle that it was started with.")
 
 
 def _file(records: Path, name: str) -> Path:

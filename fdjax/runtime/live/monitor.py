@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..bundle.folder import Bundle
 from ..bundle.sample import TOLERANCE, deviation
+from ..errors import UserError
 from ..records.alarm_clips import SECONDS_AFTER
 from ..records.files import check_writable
 from ..records.thresholds import current_calibration
 from ..score.conformal import Threshold
 from ..torch_models.network import Network
-from ..verdict import Fault, FaultKind, MonitorError, Verdict
+from ..verdict import Fault, FaultKind, Verdict
 from .episode import LiveEpisode, Mailbox, log
 from .inputs import Stillness, read_features, read_frames, read_joints
 from .scoring import Scoring, Sight
@@ -67,10 +68,10 @@ class Monitor:
         """
         opened = Bundle.open(bundle, records)
         if not (0 < max_delay < math.inf and threads >= 1):
-            raise MonitorError(f"max_delay is {max_delay} and threads is {threads}. Both must be positive.")
+            raise UserError(f"max_delay is {max_delay} and threads is {threads}. Both must be positive.")
         if current_calibration(opened) is None:
             if not log_only:
-                raise MonitorError(
+                raise UserError(
                     f"{bundle} has no threshold, so it cannot guard. Record successes with log_only=True (in "
                     "LeRobot, --robot.on_alarm=log), then run `fdjax-robot mark` and `fdjax-robot calibrate`."
                 )
@@ -106,7 +107,7 @@ class Monitor:
     def reset(self, task: str | None = None) -> None:
         """An episode starts, and the last one has ended whole. `task` picks a per-task threshold."""
         if not self._stop.alive:
-            raise MonitorError("This monitor is closed. Load it again.")
+            raise UserError("This monitor is closed. Load it again.")
         scoring = Scoring(
             self.bundle, self.network, task or "", self.threshold(task or ""), self._check_views
         )
@@ -275,7 +276,7 @@ def _checked_network(bundle: Bundle, device: str | torch.device) -> Network:
     network = Network(bundle, device)
     error, stage = deviation(bundle, network)
     if error > (TOLERANCE if stage == "score" else _ROUGH_TOLERANCE):
-        raise MonitorError(
+        raise UserError(
             f"On {device}, the bundle's sample differs from JAX's by {error:.2g} in the {stage}. "
             f"Install the bundle's own runtime (pip install {bundle.folder}/runtime), or use the CPU."
         )

@@ -15,7 +15,8 @@ from ..score.conformal import Threshold
 from ..score.ensemble import WORLD_MODEL, EnsembleState
 from ..score.members import MemberScores, Ticks
 from ..score.readout import MEMORY_STEPS, MEMORY_TICKS, Reading
-from ..score.trace import Stream, Trace
+from ..score.trace import Trace
+from ..score.trajectory import Trajectory
 from ..score.windows import cut_windows
 from ..torch_models.network import Network
 from ..verdict import Fault, Verdict
@@ -95,7 +96,7 @@ class _WorldScoring:
         self._states.append(sight.state)
         if self._views_unchecked and len(self._states) == CHECKED_TICKS:
             try:
-                check_views(self._bundle, self._stream())
+                check_views(self._bundle, self._trajectory())
             except Fault:
                 # A view is compared with those from like poses, so other units make it look wrong too.
                 self._units.judge(small_too=True)
@@ -107,12 +108,12 @@ class _WorldScoring:
 
     def _read(self) -> Reading:
         shape = self._bundle.manifest.architecture
-        stream, start = self._stream(), np.array(len(self._states) - 1 - shape.lead)
-        window = cut_windows(stream, start, shape.history, shape.horizon, self._bundle.manifest.body)
+        trajectory, start = self._trajectory(), np.array(len(self._states) - 1 - shape.lead)
+        window = cut_windows(trajectory, start, shape.history, shape.horizon, self._bundle.manifest.body)
         self._evidence.append(self._network.evidence(window))
         surprise, log_std = map(np.stack, zip(*self._evidence, strict=True))
         self._has_scored = True
-        return self._bundle.readout.read(Trace(stream, surprise, log_std), steps=1, midway=self._midway)
+        return self._bundle.readout.read(Trace(trajectory, surprise, log_std), steps=1, midway=self._midway)
 
     def _begin(self) -> None:
         self._midway = self._has_scored
@@ -123,7 +124,7 @@ class _WorldScoring:
         self._evidence: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY_STEPS)
         self._units = Units(self._bundle.manifest)
 
-    def _stream(self) -> Stream:
+    def _trajectory(self) -> Trajectory:
         states = np.stack(self._states)
         origins = self._bundle.manifest.body.origins(states)
-        return Stream(tuple(np.stack(self._latents, axis=1)), np.stack(self._commands), origins, states)
+        return Trajectory(tuple(np.stack(self._latents, axis=1)), np.stack(self._commands), origins, states)

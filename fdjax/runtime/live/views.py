@@ -8,7 +8,7 @@ import numpy as np
 
 from ..bundle.folder import Bundle
 from ..score.reference import Reference
-from ..score.trace import Stream
+from ..score.trajectory import Trajectory
 from ..verdict import Fault
 
 if TYPE_CHECKING:
@@ -22,16 +22,16 @@ _FAR = 1.5
 _CLEARLY_NEARER = 0.6
 
 
-def view_distances(reference: Reference, stream: Stream) -> Float[np.ndarray, "tick camera"]:
+def view_distances(reference: Reference, trajectory: Trajectory) -> Float[np.ndarray, "tick camera"]:
     """From each view to the nearest that its camera had in training."""
-    return np.sqrt(reference.memory.novelty(stream, len(stream.states))[1].mean(axis=(2, 3)))
+    return np.sqrt(reference.memory.novelty(trajectory, len(trajectory.states))[1].mean(axis=(2, 3)))
 
 
-def check_views(bundle: Bundle, stream: Stream) -> None:
-    """A fault, if a camera is wrong at every tick of `stream`."""
-    names, own = bundle.manifest.cameras, view_distances(bundle.reference, stream)
+def check_views(bundle: Bundle, trajectory: Trajectory) -> None:
+    """A fault, if a camera is wrong at every tick of `trajectory`."""
+    names, own = bundle.manifest.cameras, view_distances(bundle.reference, trajectory)
     for shift in range(1, len(names)):
-        rotated = stream._replace(latents=stream.latents[shift:] + stream.latents[:shift])
+        rotated = trajectory._replace(latents=trajectory.latents[shift:] + trajectory.latents[:shift])
         others = np.roll(view_distances(bundle.reference, rotated), shift, axis=1)
         for camera in np.flatnonzero((others < _CLEARLY_NEARER * own).all(axis=0)):
             raise Fault(

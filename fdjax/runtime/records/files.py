@@ -4,7 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from ..verdict import MonitorError
+from ..errors import UserError
 
 
 def check_writable(records: Path) -> None:
@@ -12,7 +12,7 @@ def check_writable(records: Path) -> None:
         records.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=records).close()
     except OSError as error:
-        raise MonitorError(
+        raise UserError(
             f"Cannot write logs and alarms to {records}: {error.strerror}. Make it writable, or name another "
             "folder as `records`."
         ) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from ..verdict import MonitorError
+from ..errors import UserError
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -71,7 +71,7 @@ def write_page(clip: Path, rate: float) -> Path:
             content = json.loads(file.metadata()["alarm"]) | {"frames": {}}
             tensors = {name: file.get_tensor(name) for name in list(file.keys())}
     except SafetensorError:
-        raise MonitorError(f"{clip} is damaged. Choose another alarm.") from None
+        raise UserError(f"{clip} is damaged. Choose another alarm.") from None
     for name, tensor in tensors.items():
         if name.startswith("frames."):
             pixels = base64.b64encode(tensor.tobytes()).decode()

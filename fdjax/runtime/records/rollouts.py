@@ -8,7 +8,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..verdict import MonitorError, Verdict
+from ..errors import UserError
+from ..verdict import Verdict
 from .files import claim_next, numbered
 
 _FOLDER, _SUFFIX = "rollouts", ".jsonl"
@@ -68,7 +69,7 @@ def mark(records: Path, outcomes: dict[int, bool]) -> None:
     """A later mark replaces an earlier one."""
     paths = numbered(records / _FOLDER, _SUFFIX)
     if missing := sorted(outcomes.keys() - paths.keys()):
-        raise MonitorError(f"There is no rollout {missing[0]}. `fdjax-robot status` lists them.")
+        raise UserError(f"There is no rollout {missing[0]}. `fdjax-robot status` lists them.")
     for number, success in outcomes.items():
         _append(paths[number], {"success": success})
 

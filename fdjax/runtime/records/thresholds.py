@@ -8,8 +8,8 @@ import numpy as np
 
 from ..bundle.folder import Bundle
 from ..bundle.manifest import Calibration, is_intact, sealed
+from ..errors import UserError
 from ..score.conformal import Threshold, check_alpha, episodes_needed, outlying_peaks
-from ..verdict import MonitorError
 from .files import replace_file
 from .rollouts import Rollout, read_rollouts
 
@@ -35,7 +35,7 @@ def current_calibration(bundle: Bundle) -> Calibration | None:
     except ValueError:
         stored = None
     if not is_intact(stored):
-        raise MonitorError(f"{path} was changed or damaged. Run `fdjax-robot calibrate` again, or delete it.")
+        raise UserError(f"{path} was changed or damaged. Run `fdjax-robot calibrate` again, or delete it.")
     return Calibration.from_json(stored["calibration"])
 
 
@@ -47,7 +47,7 @@ def calibrate(
     A `band` is the default for a probe alone.
     """
     band = not bundle.manifest.cameras if band is None else band
-    check_alpha(alpha, MonitorError)
+    check_alpha(alpha)
     logged = [
         item for item in read_rollouts(bundle.records, bundle.manifest.detector) if item.number >= since
     ]
@@ -58,7 +58,7 @@ def calibrate(
     thresholds, suspects = {}, []
     for task, group in groups.items():
         if len(group) < (needed := episodes_needed(alpha, band)):
-            raise MonitorError(
+            raise UserError(
                 f"At --alpha {alpha:g} a {'band' if band else 'threshold'} needs {needed} "
                 f"whole, log-only rollouts that are marked as successes, but there are {len(group)}"
                 f"{f' of {task!r}' if task else ''}. Record and mark more; `fdjax-robot status` says why a "

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..errors import UserError
+
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
 
@@ -25,9 +27,9 @@ Families = Sequence[Hashable] | None
 """For each success, a name that it shares with its perturbed siblings alone. None: there are no siblings."""
 
 
-def check_alpha(alpha: float, error: type[Exception]) -> None:
+def check_alpha(alpha: float) -> None:
     if not 0 < alpha < 1:
-        raise error(f"--alpha is {alpha}, but must lie between 0 and 1. For 5% false alarms, write 0.05.")
+        raise UserError(f"--alpha is {alpha}, but must lie between 0 and 1. For 5% false alarms, write 0.05.")
 
 
 def conformal_rank(count: int, alpha: float) -> int:

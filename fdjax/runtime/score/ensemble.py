@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..verdict import Fault, MonitorError
-from .members import Card, Member, MemberScores, Ticks, Watch, read_member
+from ..verdict import Fault
+from .members import Card, Member, MemberScores, Ticks, read_member
 from .probe import Probe
 from .progress import ProgressEstimator
 from .scales import Scale
@@ -69,12 +69,7 @@ class EnsembleState:
 
     def __init__(self, ensemble: Ensemble, task: str) -> None:
         self._votes = ensemble.votes
-        self._watches: dict[str, Watch] = {}
-        for name, member in ensemble.members.items():
-            try:
-                self._watches[name] = member.watch(task)
-            except MonitorError as error:
-                self._drop(name, error)
+        self._watches = {name: member.watch(task) for name, member in ensemble.members.items()}
 
     def member_scores(self, ticks: Ticks) -> dict[str, MemberScores]:
         found = {}
@@ -82,14 +77,11 @@ class EnsembleState:
             try:
                 found[name] = watch(ticks)
             except Fault as fault:
-                self._drop(name, fault)
+                if name in self._votes:
+                    raise
+                del self._watches[name]
+                _log.warning("This episode gets no %s: %s", name, fault)
         return found
-
-    def _drop(self, name: str, error: Exception) -> None:
-        if name in self._votes:
-            raise error
-        self._watches.pop(name, None)
-        _log.warning("This episode gets no %s: %s", name, error)
 
 
 def _member(card: Card, tensors: Mapping[str, np.ndarray]) -> Member:

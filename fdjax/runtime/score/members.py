@@ -16,7 +16,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ..verdict import MonitorError
+from ..errors import UserError
 from .scales import Scale
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ Watch = Callable[[Ticks], MemberScores]
 
 class Member(Protocol):
     def watch(self, task: str) -> Watch:
-        """Raises `MonitorError` if it cannot follow this task."""
+        """For one episode."""
 
 
 @dataclass(frozen=True)
@@ -89,4 +89,4 @@ def read_member(path: Path) -> tuple[Card, dict[str, np.ndarray]]:
         tupled = {name: tuple(stored[name]) for name in ("seen", "features")}
         return Card(**stored | tupled | {"scale": Scale(*stored["scale"])}), tensors
     except (OSError, SafetensorError, KeyError, TypeError, ValueError):
-        raise MonitorError(f"{path} is missing or damaged. Restore it from a good copy.") from None
+        raise UserError(f"{path} is missing or damaged. Restore it from a good copy.") from None

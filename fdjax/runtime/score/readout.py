@@ -110,7 +110,7 @@ class Readout:
                 total = surprise.sum(axis=(1, 2), dtype=np.float64)
                 yield Channel("whole view", camera, total * (usual.mean() / usual[camera]), surprise)
             return
-        channels = (*_transport(trace, patches, steps), *self.reference.channels(trace.stream, steps))
+        channels = (*_transport(trace, patches, steps), *self.reference.channels(trace.trajectory, steps))
         for channel, (centre, unit) in zip(
             channels, (*self.scales.channels, *self.reference.scales), strict=True
         ):

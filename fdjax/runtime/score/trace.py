@@ -7,26 +7,18 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .trajectory import Trajectory
+
 if TYPE_CHECKING:
     from jaxtyping import Float
 
 _EVENING = 0.75
 
 
-class Stream(NamedTuple):
-    """Consecutive ticks of one episode."""
-
-    latents: tuple[Float[np.ndarray, "tick rows columns channel"], ...]
-    """One array per camera."""
-    commands: Float[np.ndarray, "tick-1 substep action"]
-    origins: Float[np.ndarray, "tick action"]
-    states: Float[np.ndarray, "tick joint"]
-
-
 class Trace(NamedTuple):
-    """A stream, and what the network made of the windows that end at its last ticks."""
+    """A trajectory, and what the network made of the windows that end at its last ticks."""
 
-    stream: Stream
+    trajectory: Trajectory
     surprise: Float[np.ndarray, "step camera rows columns"]
     log_std: Float[np.ndarray, "step camera"]
     """The mean log of the spread that the forecast allowed."""
@@ -47,7 +39,7 @@ def recent(values: Float[np.ndarray, "tick ..."], count: int) -> Float[np.ndarra
 
 
 def last(values: Float[np.ndarray, "tick"], steps: int) -> Float[np.ndarray, "steps"]:
-    """With zeros in front, if the stream is too short to have that many."""
+    """With zeros in front, if the trajectory is too short to have that many."""
     return np.pad(values, (max(steps - len(values), 0), 0))[-steps:]
 
 
@@ -55,9 +47,9 @@ def root_mean_square(values: Float[np.ndarray, "tick ..."]) -> Float[np.ndarray,
     return np.sqrt(np.square(values).mean(axis=tuple(range(1, values.ndim))))
 
 
-def first_trusted(stream: Stream) -> int:
+def first_trusted(trajectory: Trajectory) -> int:
     """The first tick to trust. Some recorders store the last episode's final state in the first row."""
-    return int(len(stream.states) > 2)
+    return int(len(trajectory.states) > 2)
 
 
 def worst(patches: Float[np.ndarray, "tick rows columns"], share: float) -> Float[np.ndarray, "tick"]:

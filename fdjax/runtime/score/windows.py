@@ -8,7 +8,7 @@ import numpy as np
 
 from .actions import action_features
 from .robot import RobotSpec
-from .trace import Stream
+from .trajectory import Trajectory
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -25,19 +25,19 @@ class Window(NamedTuple):
 
 
 def cut_windows(
-    stream: Stream, starts: Int[np.ndarray, "*batch"], history: int, horizon: int, body: RobotSpec
+    trajectory: Trajectory, starts: Int[np.ndarray, "*batch"], history: int, horizon: int, body: RobotSpec
 ) -> Window:
     past = starts[..., None] + np.arange(history)
     anchor = past[..., -1]
     target = anchor + horizon
 
     def latents(ticks: Int[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
-        return np.stack([camera[ticks] for camera in stream.latents], axis=starts.ndim, dtype=np.float32)
+        return np.stack([camera[ticks] for camera in trajectory.latents], axis=starts.ndim, dtype=np.float32)
 
-    commands = stream.commands[anchor[..., None] + np.arange(horizon)]
+    commands = trajectory.commands[anchor[..., None] + np.arange(horizon)]
     return Window(
         history=latents(past),
-        actions=action_features(commands, stream.origins[anchor], np.array(body.action_scale)),
+        actions=action_features(commands, trajectory.origins[anchor], np.array(body.action_scale)),
         following=latents(anchor + 1),
         target=latents(target),
     )

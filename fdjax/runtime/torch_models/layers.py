@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..verdict import MonitorError
+from ..errors import UserError
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -34,7 +34,7 @@ class Weights:
 
     def take(self, name: str) -> Tensor:
         if name not in self._left:
-            raise MonitorError(f"The weights lack {name}, which the runtime needs. Export the run again.")
+            raise UserError(f"The weights lack {name}, which the runtime needs. Export the run again.")
         return self.constant(self._left.pop(name))
 
     def constant(self, values: np.ndarray) -> Tensor:
@@ -42,9 +42,7 @@ class Weights:
 
     def check_spent(self) -> None:
         if self._left:
-            raise MonitorError(
-                f"The runtime has no use for the tensor {min(self._left)}. Export the run again."
-            )
+            raise UserError(f"The runtime has no use for the tensor {min(self._left)}. Export the run again.")
 
 
 class Linear:

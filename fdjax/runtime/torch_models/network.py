@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from ..bundle.folder import Bundle
+from ..errors import UserError
 from ..score.windows import Window
-from ..verdict import MonitorError
 from .encoder import Dinov2, VaeEncoder
 from .layers import Weights
 from .world_model import WorldModel
@@ -72,7 +72,7 @@ def _usable(name: str | torch.device) -> torch.device:
         if device.type in ("cpu", "cuda", "mps"):
             return torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError) as error:
-        raise MonitorError(
+        raise UserError(
             f"torch cannot use the device {name!r} ({str(error).splitlines()[0][:120]}). Use 'cpu'."
         ) from None
-    raise MonitorError(f"The monitor does not run on {name!r}. Use 'cpu', 'cuda' or 'mps'.")
+    raise UserError(f"The monitor does not run on {name!r}. Use 'cpu', 'cuda' or 'mps'.")

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..trace import Stream, first_trusted
+from ..trace import first_trusted
+from ..trajectory import Trajectory
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -35,32 +36,32 @@ class MemoryBank:
     @classmethod
     def fit(
         cls,
-        streams: Sequence[Stream],
+        trajectories: Sequence[Trajectory],
         owners: Sequence[int],
         state_mean: Sequence[float],
         state_scale: Sequence[float],
     ) -> MemoryBank:
         empty = cls(np.zeros(0), np.zeros(0, int), np.array(state_mean), np.array(state_scale))
-        starts = np.cumsum([0, *(len(stream.states) for stream in streams)])
+        starts = np.cumsum([0, *(len(trajectory.states) for trajectory in trajectories)])
         chosen = np.random.default_rng(0).permutation(starts[-1])[:_MOMENTS]
         ticks = [chosen[(start <= chosen) & (chosen < stop)] - start for start, stop in pairwise(starts)]
         moments = np.concatenate(
-            [empty._features(*pair) for pair in zip(streams, ticks, strict=True)], axis=1
+            [empty._features(*pair) for pair in zip(trajectories, ticks, strict=True)], axis=1
         )
         return cls(moments, np.repeat(owners, list(map(len, ticks))), empty.state_mean, empty.state_scale)
 
     def novelty(
-        self, stream: Stream, steps: int, without: int | None = None
+        self, trajectory: Trajectory, steps: int, without: int | None = None
     ) -> tuple[Float[np.ndarray, "steps camera"], Float[np.ndarray, "steps camera rows columns"]]:
         """For the last ticks, the distance to the nearest moment, and each patch's part in it.
 
         `without` leaves one demonstration's own moments out.
         """
-        ticks = np.arange(len(stream.states))[-steps:]
+        ticks = np.arange(len(trajectory.states))[-steps:]
         handicap = np.where(self.owners == without, np.float32(1e9), np.float32(0))
         differences = []
         for start in range(0, steps, _CHUNK):
-            features = self._features(stream, ticks[start : start + _CHUNK])
+            features = self._features(trajectory, ticks[start : start + _CHUNK])
             # One tick is the live case. There, the threads of a matrix product would fight with torch's.
             products = (
                 np.einsum("ctf,cmf->ctm", features, self.moments, optimize=False)
@@ -70,7 +71,7 @@ class MemoryBank:
             nearest = ((self._norms + handicap)[:, None] - 2 * products).argmin(axis=-1)
             differences.append(features - np.take_along_axis(self.moments, nearest[..., None], axis=1))
         squares = np.square(np.concatenate(differences, axis=1)).swapaxes(0, 1)
-        rows, columns = (_cells(side) for side in stream.latents[0].shape[1:3])
+        rows, columns = (_cells(side) for side in trajectory.latents[0].shape[1:3])
         cells = squares[..., : -2 * len(self.state_mean)].reshape(
             *squares.shape[:2], rows[-1] + 1, columns[-1] + 1, -1
         )
@@ -81,13 +82,13 @@ class MemoryBank:
         return np.square(self.moments).sum(axis=-1)
 
     def _features(
-        self, stream: Stream, ticks: Int[np.ndarray, "tick"]
+        self, trajectory: Trajectory, ticks: Int[np.ndarray, "tick"]
     ) -> Float[np.ndarray, "camera tick feature"]:
-        poses = (stream.states - self.state_mean) / self.state_scale
-        heading = np.tanh(poses[ticks] - poses[np.maximum(ticks - _HEADING_TICKS, first_trusted(stream))])
+        poses = (trajectory.states - self.state_mean) / self.state_scale
+        heading = np.tanh(poses[ticks] - poses[np.maximum(ticks - _HEADING_TICKS, first_trusted(trajectory))])
         pose = np.hstack([_POSE_WEIGHT * poses[ticks], _HEADING_WEIGHT * heading]) / poses.shape[1] ** 0.5
         features = []
-        for camera in stream.latents:
+        for camera in trajectory.latents:
             view = camera[ticks]
             for axis in (1, 2):
                 starts = np.unique(_cells(view.shape[axis]), return_index=True)[1]
