@@ -283,3 +283,7 @@ class Episode:
         tokens = math.prod(maps.shape[1:-1])
         side = math.isqrt(tokens) if math.isqrt(tokens) ** 2 == tokens else 1
         return maps.reshape(len(maps), side, tokens // side, -1)
+
+
+DatasetLike = str | Path | Dataset
+"""A folder, a hub id or a bucket's address; or a dataset that is open, or was made from arrays."""

@@ -27,6 +27,10 @@ class Label:
     mode: str = ""
 
 
+LabelsLike = str | Path | Mapping[int, bool | Label]
+"""A labels file, or each episode's outcome by its id."""
+
+
 def read_labels(episodes: Sequence[Episode], file: str | Path | None) -> dict[int, Label] | None:
     """A label for each of `episodes`, by id; None if there is no file and the dataset has no labels."""
     dataset = episodes[0].dataset
