@@ -22,7 +22,6 @@ from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import own_label
 from fdjax.data.writing.lerobot import write_dataset
-from fdjax.scoring.scorer import Scorer
 from fdjax.sim import Suite
 
 SIDE = 128
@@ -97,7 +96,7 @@ def main(benchmark: Benchmark) -> None:
         source = benchmark.dataset(rig.suite, benchmark.split)
         rollouts = rig.record(source, TESTED, work / f"{rig.name}-{benchmark.split}")
         run = fdjax.train(demos, work / name, config="small", **how)
-        return measured(Scorer(run), rollouts)
+        return measured(run, rollouts)
 
     print("| Rig | Trained | Reading | Detected | False alarms | AUROC |\n|---|---|---|---|---|---|")
     for rig in NEW:

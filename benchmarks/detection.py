@@ -16,11 +16,10 @@ import tyro
 
 import fdjax
 from fdjax.data.labels import own_label
-from fdjax.data.windows.trajectories import tick_rows
 from fdjax.evaluation import metrics
-from fdjax.evaluation.curves import Curve
-from fdjax.runs.folder import open_run
-from fdjax.runtime.score.trace import Trace
+from fdjax.runs.folder import RunFolder
+from fdjax.runtime.score.readout import Readout
+from fdjax.scoring.batch_scorer import CameraScores
 from fdjax.scoring.scorer import Scorer
 from fdjax.sim import Suite, generate
 from fdjax.sim.policy.training import train_policy
@@ -85,7 +84,7 @@ class Benchmark:
         run = fdjax.train(
             self.dataset(taught, "demos"), self.work / f"{taught}-{name}", config="small", overrides=settings
         )
-        return measured(Scorer(open_run(run.folder, scoring)), self.dataset(suite, self.split))
+        return measured(RunFolder.open(run, scoring), self.dataset(suite, self.split))
 
     def injected(self, dataset: Path) -> Any:
         run = fdjax.train(dataset, self.work / "cr5-banana", config="small", episodes="0:40")
@@ -115,33 +114,28 @@ class Benchmark:
                 yield title, results["transport channels"]
 
 
-def measured(scorer: Scorer, dataset: Path) -> dict[str, Any]:
+def measured(run: RunFolder, dataset: Path) -> dict[str, Any]:
     """The figures of each reading, and of the timer."""
-    run = scorer.run
-    cases: dict[str, list[metrics.Case]] = {}
-    for episode in scorer.select(dataset, None):
-        rows, label = tick_rows(episode, run.settings.model), own_label(episode)
-        assert label is not None
-        frames = np.array(rows[run.windowing.lead :])
-        for reading, scores in readings(scorer, scorer.trace(scorer.trajectory(episode, rows))):
-            curve = Curve(episode.meta.index, episode.meta.task, episode.dataset.info.fps, frames, scores, ())
-            cases.setdefault(reading, []).append(metrics.Case(curve, label))
+    scorer, cases = Scorer(run), dict[str, list[metrics.Case]]()
+    for scored in scorer.score_all(scorer.select(dataset, None)):
+        label = own_label(scored.episode)
+        for reading, scores in readings(scorer.camera.readout, scored.camera):
+            cases.setdefault(reading, []).append(metrics.Case(replace(scored.curve, scores=scores), label))
     cases["timer"] = metrics.timer(cases["score"])
     return {reading: figures(group) for reading, group in cases.items()}
 
 
-def readings(scorer: Scorer, trace: Trace) -> Iterator[tuple[str, np.ndarray]]:
+def readings(readout: Readout, scored: CameraScores) -> Iterator[tuple[str, np.ndarray]]:
     """The run's score and, where it has channels, what parts of it would give alone."""
-    readout = scorer.readout
-    yield "score", readout.read(trace).scores
-    if readout.reference is not None:
-        channels = list(readout.channels(trace))
-        for name, wanted in (("transport channels", True), ("other channels", False)):
+    yield "score", scored.reading.scores
+    if readout.channels:
+        for title, wanted in (("transport channels", True), ("other channels", False)):
+            levels = scored.reading.levels.items()
             yield (
-                name,
-                np.max([item.values for item in channels if (item.kind in TRANSPORT) == wanted], axis=0),
+                title,
+                np.max([values for name, values in levels if name.endswith(TRANSPORT) == wanted], axis=0),
             )
-        yield "sum of squares", replace(readout, reference=None).read(trace).scores
+        yield "sum of squares", replace(readout, channels=()).read(scored.trajectory, scored.evidence).scores
 
 
 def figures(cases: list[metrics.Case]) -> dict[str, Any]:

@@ -22,8 +22,7 @@ from fdjax.config.loading import load_settings
 from fdjax.config.settings import Settings
 from fdjax.config.training import ClusterSettings
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Example, batch_evidence, batch_loss
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import Example, WindowShape, batch_evidence, batch_loss
 from fdjax.encoders.dinov2 import Dinov2, TrunkShape
 from fdjax.encoders.vae import Vae, unit_features
 from fdjax.nn.weights import initialised
@@ -96,7 +95,9 @@ def main() -> None:
     mesh, side = data_mesh(), settings.trunk.image_size
     # DINOv2-S with registers.
     trunk = TrunkShape(384, 6, 1536, 4, 1e-6, side, settings.trunk.blocks)
-    shape = WindowShape(1, trunk.grid, trunk.grid, settings.vae.channels, settings.data.substeps * JOINTS)
+    shape = WindowShape(
+        1, trunk.grid, trunk.grid, settings.vae.channels, settings.data.substeps * JOINTS, 4, 4
+    )
     features = (trunk.grid, trunk.grid, trunk.width * len(trunk.blocks))
     build = partial(build_detector, shape, settings)
 
@@ -121,8 +122,8 @@ def main() -> None:
     scoring = {
         "trunk": (
             partial(Dinov2, trunk, jnp.bfloat16),
-            lambda trunk, images: unit_features(trunk(images)),
-            shaped((given.batch, side, side, 3), SPLIT, np.uint8),
+            lambda trunk, pixels: unit_features(trunk(pixels)),
+            shaped((given.batch, side, side, 3), SPLIT, np.float32),
         ),
         "VAE": (
             partial(Vae, features, settings.vae, jnp.bfloat16),

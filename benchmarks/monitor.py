@@ -42,7 +42,7 @@ def random_bundle(folder: Path, tiny: bool) -> Path:
 
 def control_loop(monitor: Monitor, height: int, width: int) -> Callable[[], Verdict]:
     """Each call is one step of a 30 Hz loop."""
-    random, body, steps = np.random.default_rng(0), monitor.manifest.body, count()
+    random, body, steps = np.random.default_rng(0), monitor.manifest.robot, count()
     images = random.integers(0, 256, (7, height, width, 3), np.uint8)
     waves = np.sin(np.linspace(0, 2 * np.pi, 90, endpoint=False))[:, None]
     states = body.state_mean + waves * body.state_scale / 2
@@ -63,7 +63,7 @@ def control_loop(monitor: Monitor, height: int, width: int) -> Callable[[], Verd
 
 def reference_trunk(monitor: Monitor, blocks: int) -> Callable[[], object]:
     """As the hub's checkpoints are configured, on an image that is already resized and normalised."""
-    shape = monitor.manifest.architecture
+    shape = monitor.manifest.camera_model.architecture
     assert shape.trunk is not None, "This bundle has no trunk to compare with."
     width = shape.features[-1] // len(shape.trunk.blocks)
     config = Dinov2Config(
@@ -82,8 +82,8 @@ def milliseconds(work: Callable[[], object]) -> float:
 
 def delay(monitor: Monitor, scores: int) -> None:
     """In alternating rounds, so that a change in the machine's load falls on both sides."""
-    assert monitor.manifest.architecture.trunk is not None
-    used = max(monitor.manifest.architecture.trunk.blocks)
+    assert monitor.manifest.camera_model.architecture.trunk is not None
+    used = max(monitor.manifest.camera_model.architecture.trunk.config["blocks"])
     trunks = {blocks: reference_trunk(monitor, blocks) for blocks in sorted({used, 12})}
     step, ours = control_loop(monitor, 480, 640), []
     theirs: dict[int, list[float]] = {blocks: [] for blocks in trunks}

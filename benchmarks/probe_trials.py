@@ -13,9 +13,10 @@ from fdjax.config.detector import ProbeKind
 from fdjax.config.loading import override
 from fdjax.config.settings import Settings
 from fdjax.data.labels import Label
-from fdjax.data.rollouts import Rollout, vectors_digest
+from fdjax.data.rollouts import vectors_digest
 from fdjax.evaluation.curves import Curve
 from fdjax.evaluation.metrics import Case
+from fdjax.probes.pool import Rollout
 from fdjax.probes.separation import within_task_auroc
 from fdjax.probes.training import fit_probe
 from fdjax.runtime.score.conformal import Threshold

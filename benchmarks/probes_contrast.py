@@ -31,10 +31,11 @@ from probe_trials import (
 from fdjax.config.data import DataSettings
 from fdjax.config.detector import PROBES
 from fdjax.data.episodes import Dataset
-from fdjax.data.rollouts import Pool, Recorded, Rollout, is_perturbed
-from fdjax.data.splits import near_duplicates, split
+from fdjax.data.rollouts import is_perturbed
 from fdjax.evaluation.alpha_sweep import ALPHAS, alpha_swept_area
 from fdjax.evaluation.metrics import Case
+from fdjax.probes.near_duplicates import near_duplicates
+from fdjax.probes.pool import Pool, Recorded, Rollout, split
 from fdjax.probes.separation import separate
 
 SHIFTS = {"unshifted": "", "visual": "visual", "language": "language", "joint": "joint"}

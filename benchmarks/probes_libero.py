@@ -29,8 +29,7 @@ from probe_trials import (
 )
 
 from fdjax.config.detector import PROBES
-from fdjax.data.rollouts import Rollout
-from fdjax.data.splits import split
+from fdjax.probes.pool import Rollout, split
 from fdjax.probes.separation import separate
 
 BANDS_PER_SPLIT = 40

@@ -30,7 +30,7 @@ from fdjax.progress.labelled import LabelledEpisode, embed_ahead, with_outcomes
 from fdjax.progress.proposal import Proposal, Stage, TaskStages
 from fdjax.progress.rules import Summary, quality
 from fdjax.progress.stages import staged
-from fdjax.runs.folder import open_run
+from fdjax.runs.folder import RunFolder
 from fdjax.runtime.score.ensemble import WORLD_MODEL
 from fdjax.scoring.scorer import Heard, Scorer
 from fdjax.sim import generate
@@ -88,7 +88,7 @@ class Benchmark:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(open_run(self.run("staged")))
+        return Scorer(RunFolder.open(self.run("staged")))
 
     @cached_property
     def pool(self) -> dict[str, list[LabelledEpisode]]:
@@ -131,7 +131,7 @@ class Benchmark:
         with TemporaryDirectory() as folder:
             run = copytree(self.run("deployment"), Path(folder) / "run")
             fdjax.train_progress(run, demos, seed=seed)
-            scorer = Scorer(open_run(run))
+            scorer = Scorer(RunFolder.open(run))
         (centre, unit), cases, flagged = scorer.ensemble.cards["progress"].scale, {}, []
         for heard in self.world_model(scored):
             followed = follow(scorer.ensemble.members["progress"], self.deployment, heard.episode)
@@ -157,7 +157,7 @@ class Benchmark:
 
     @cached_property
     def deployment(self) -> Scorer:
-        return Scorer(open_run(self.run("deployment")))
+        return Scorer(RunFolder.open(self.run("deployment")))
 
     @cache  # noqa: B019
     def world_model(self, dataset: Path) -> list[Heard]:
@@ -167,7 +167,7 @@ class Benchmark:
         run = self.work / "cr5-banana"
         if not (run / "detector.safetensors").is_file():
             fdjax.train(dataset, run, config="small", episodes="0:40")
-        scorer = Scorer(open_run(run))
+        scorer = Scorer(RunFolder.open(run))
         trained, dev, test = (
             [
                 LabelledProgress(LabelledEpisode(e, True), success_labels(e.meta.length))

@@ -78,7 +78,7 @@ def write_dataset(root: Path, episodes: int, random: np.random.Generator) -> Non
     (root / f"videos/{CAMERA}-0-0.mp4").touch()
 
 
-def store_zeros(embedding: Embedding, _: object, items: list[Demonstration]) -> Iterator[Attempted]:
+def store_zeros(embedding: Embedding, items: list[Demonstration]) -> Iterator[Attempted]:
     window = embedding.run.record.window
     latents = (window.rows, window.columns, window.channels)
     for item in items:
@@ -95,7 +95,7 @@ def warm_up(work: Path) -> None:
     made_up = (
         mock.patch.object(Episode, "content", lambda episode, _: str(episode)),
         mock.patch.object(Episode, "fingerprint", lambda episode, _: digest(str(episode))),
-        mock.patch.object(VaeStage, "_train", lambda stage: initialised(stage._encoder.build_vae, 0)),
+        mock.patch.object(VaeStage, "_train", lambda stage: initialised(stage._run.build_vae, 0)),
         mock.patch.object(Embedding, "_store", store_zeros),
         mock.patch("os.fsync", int),
     )

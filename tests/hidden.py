@@ -3,7 +3,7 @@
 import numpy as np
 import toy
 
-from fdjax.data.rollouts import Rollout
+from fdjax.probes.pool import Rollout
 
 WIDTH = 6
 QUICK = {

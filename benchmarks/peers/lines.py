@@ -9,7 +9,7 @@ from fdjax.bench.measure import bench_run, bench_settings
 from fdjax.bench.timing import Timing
 from fdjax.bench.workloads import Rig
 from fdjax.cluster.devices import local_mesh
-from fdjax.runs.folder import open_run
+from fdjax.runs.folder import RunFolder
 from fdjax.storage.files import digest
 
 Kind = Literal["Like for like", "Different models", "fdjax alone"]
@@ -33,9 +33,8 @@ class Setup:
         named = {name.replace("_", ".", 1): value for name, value in overrides.items()}
         settings = bench_settings(config, named | {"compute.batch": batch})
         folder = self.work / "runs" / digest(settings.model_dump(exclude={"score", "compute"}))
-        stored = (
-            open_run(folder) if (folder / "reference.safetensors").is_file() else bench_run(folder, settings)
-        )
+        made = (folder / "channels/memory.safetensors").is_file()
+        stored = RunFolder.open(folder).required_camera_model() if made else bench_run(folder, settings)
         return Rig(replace(stored, settings=settings), local_mesh())
 
 

@@ -48,7 +48,7 @@ def solver(setup: Setup) -> Iterator[Line]:
     batch = 8 if jax.default_backend() == "cpu" else 128
     for config in ("small", "base"):
         rig = setup.rig(config, batch)
-        bare = Inference(rig.detector(), scanned_surprise, batch)
+        bare = Inference(rig.run.detector(), scanned_surprise, batch)
         works = {
             "diffrax": rig.scorer.call,
             "scan": partial(bare.launch, place(rig.windows, SPLIT, rig.mesh)),

@@ -10,7 +10,7 @@ from torchdiffeq import odeint
 from transformers import AutoConfig, AutoModel
 
 from fdjax.config.settings import ModelSettings, VaeSettings
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import WindowShape
 from fdjax.encoders.dinov2 import TrunkShape
 from fdjax.runtime.score.images import IMAGENET_MEAN, IMAGENET_STD
 

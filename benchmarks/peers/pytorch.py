@@ -16,8 +16,8 @@ from fdjax.bench.timing import Timing, race
 from fdjax.bench.workloads import Rig
 from fdjax.data.episodes import Dataset
 from fdjax.data.windows.trajectories import tick_rows
+from fdjax.encoders.dinov2 import TrunkShape
 from fdjax.runtime.score.conformal import Threshold
-from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.storage.cache import ArrayCache
 from peers import published
 from peers.lines import Line, Setup, versus
@@ -110,7 +110,7 @@ def trunk(setup: Setup) -> Iterator[Line]:
     for config in ("base",) if GPU else ("small", "base", "paper"):
         batch = 128 if GPU else 8
         rig = setup.rig(config, batch)
-        shape, images = rig.run.record.trunk, torch.tensor(rig.frames, device=DEVICE)
+        shape, images = TrunkShape.of(rig.run.record.trunk), torch.tensor(rig.frames, device=DEVICE)
         peers = variants(partial(published.Trunk, shape))
         works = {"fdjax": rig.trunk.call} | {name: inferring(model, images) for name, model in peers.items()}
         title = f"DINOv2 of `{config}` against transformers, batch {batch}"
@@ -123,20 +123,19 @@ def video_to_alarm(setup: Setup) -> Iterator[Line]:
     small, paper = setup.rig("small", 128 if GPU else 8), setup.rig("paper", batch)
     episodes = Dataset(recording(setup), small.run.settings.data).episodes()
     frames = sum(len(tick_rows(episode, small.run.settings.model)) for episode in episodes)
-    batch_scorer = BatchScorer(small.encoder, small.kernel, small.readout)
     threshold = Threshold.constant([np.ones(1)] * 19, 0.05)
 
     def ours() -> None:
         with TemporaryDirectory() as empty:
             small.encoder.cache = ArrayCache(Path(empty))
-            for watched in batch_scorer(episodes):
-                threshold.alarms(watched.reading.scores)
+            for scored in small.batch_scorer(episodes):
+                threshold.alarms(scored.reading.scores)
 
     record, path = paper.run.record, episodes[0].video("wrist").path
     history, actions, following, _ = windows(paper)
 
     def recipe(trunk: torch.nn.Module, vae: torch.nn.Module, model: torch.nn.Module) -> None:
-        side = record.trunk.image_size
+        side = record.settings.trunk.image_size
         with av.open(str(path)) as container:
             decoded = islice(container.decode(video=0), 0, 3 * batch, 3)
             images = np.stack(
@@ -145,7 +144,7 @@ def video_to_alarm(setup: Setup) -> Iterator[Line]:
         latents = vae(trunk(torch.tensor(images, device=DEVICE)))
         (model.score(history, actions, following, latents[:, None]).sum(dim=(1, 2, 3)) > 1).tolist()
 
-    trunks = variants(partial(published.Trunk, record.trunk))
+    trunks = variants(partial(published.Trunk, TrunkShape.of(record.trunk)))
     vaes = variants(partial(published.VaeEncoder, record.features, record.settings.vae))
     peers = {
         name: inferring(recipe, trunks[name], vaes[name], net) for name, net in world_model(paper).items()

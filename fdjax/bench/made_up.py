@@ -9,7 +9,7 @@ from jaxtyping import Float
 from fdjax.data.formats.video import Image
 from fdjax.data.labels import Label
 from fdjax.data.writing.lerobot import write_dataset
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import WindowShape
 from fdjax.runtime.score.trajectory import Motion, Trajectory
 
 JOINTS = tuple(f"joint{index}.pos" for index in range(6))

@@ -26,7 +26,8 @@ from fdjax.config.loading import Overrides, load_settings, override
 from fdjax.config.settings import Settings
 from fdjax.data.episodes import Dataset
 from fdjax.errors import UserError
-from fdjax.runs.folder import Run, package_versions
+from fdjax.runs.folder import CameraModel
+from fdjax.runs.record import package_versions
 from fdjax.storage.threads import cores
 from fdjax.training.flops import matrix_rate
 
@@ -121,7 +122,7 @@ def bench_settings(config: str, overrides: Overrides | None = None) -> Settings:
     return override(settings, {"compute.precision": precision, "data.cameras": cameras})
 
 
-def bench_run(folder: Path, settings: Settings) -> Run:
+def bench_run(folder: Path, settings: Settings) -> CameraModel:
     return untrained_run(
         folder, settings, offline_trunk(settings.trunk), demonstration_ticks=_DEMONSTRATION_TICKS
     )
@@ -179,7 +180,7 @@ def _cases(
 
 
 def _measure(
-    run: Run, cases: Sequence[Case], video: Path, seconds: float, trace: Path | None
+    run: CameraModel, cases: Sequence[Case], video: Path, seconds: float, trace: Path | None
 ) -> Iterator[Row]:
     rig = None
     for case in cases:

@@ -1,6 +1,7 @@
 """A run with random weights, made without training or a download. Weights do not change the time."""
 
 import re
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from fdjax.bench.made_up import JOINTS, random_trajectory
+from fdjax.config.loading import override
 from fdjax.config.settings import Settings, TrunkSettings
-from fdjax.detectors.choice import build_detector
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import WindowShape
+from fdjax.encoders.choice import trunk_class
 from fdjax.encoders.dinov2 import PATCH, Dinov2, TrunkShape
 from fdjax.encoders.dinov2_weights import trunk_shape
 from fdjax.encoders.vae import Vae
 from fdjax.errors import UserError
 from fdjax.nn.weights import initialised, tensors_of
-from fdjax.runs.folder import Record, Run, write_record
+from fdjax.runs.folder import CameraModel
 from fdjax.runs.held_out import store_held_out
+from fdjax.runs.record import CameraRecord, write_record
 from fdjax.runs.tensor_files import write_tensors
-from fdjax.runtime.score.reference import Reference
+from fdjax.runtime.plugins import is_outside
+from fdjax.runtime.score.channels.protocol import Demonstrations
 from fdjax.runtime.score.robot import RobotSpec
+from fdjax.stages.channel_stage import fit_channels
+from fdjax.stages.plan import with_parts
 from fdjax.storage.files import read_json
 
 _WIDTH_AND_DEPTH = {"small": (384, 12), "base": (768, 12), "large": (1024, 24)}
@@ -30,6 +36,9 @@ _HEAD_WIDTH = 64
 
 def offline_trunk(settings: TrunkSettings) -> TrunkShape:
     """Of a folder's checkpoint, or of one of the hub's, whose shapes are known."""
+    if is_outside(settings.kind):
+        raise UserError("bench makes up the weights of DINOv2 alone. Time `fdjax score` for another trunk.")
+    trunk_class(settings)
     if (folder := Path(settings.weights).expanduser()).is_dir():
         return trunk_shape(read_json(folder / "config.json"), settings)
     match = re.fullmatch(r"facebook/dinov2(-with-registers)?-(small|base|large)", settings.weights)
@@ -61,28 +70,39 @@ def untrained_run(
     features: tuple[int, int, int] = (1, 1, 1),
     demonstration_ticks: int = 30,
     held_out_ticks: int = 12,
-) -> Run:
+) -> CameraModel:
     """`features` is the shape of the precomputed ones, where there is no `trunk`."""
     random = np.random.default_rng(0)
+    settings = with_parts(override(settings, {"trunk.image_size": trunk.image_size} if trunk else {}))
     rows, columns, depth = (trunk.grid, trunk.grid, trunk.width * len(trunk.blocks)) if trunk else features
     views, ones = len(settings.data.cameras or settings.data.features), (1.0,) * len(JOINTS)
     robot = RobotSpec(JOINTS, JOINTS, tuple(range(len(JOINTS))), (False,) * len(JOINTS), *(ones,) * 5)
-    window = WindowShape(views, rows, columns, settings.vae.channels, settings.data.substeps * len(JOINTS))
+    window = WindowShape(
+        views,
+        rows,
+        columns,
+        settings.vae.channels,
+        settings.data.substeps * len(JOINTS),
+        settings.model.history,
+        settings.model.horizon,
+    )
     unrecorded: dict[str, Any] = {"versions": {}, "inputs": "", "trained": (), "held_out": (), "left_out": ()}
-    record = Record(settings=settings, robot=robot, trunk=trunk, features=depth, window=window, **unrecorded)
-    run = Run(folder, record, settings)
+    config = asdict(trunk) if trunk else None
+    record = CameraRecord(
+        settings=settings, robot=robot, trunk=config, features=depth, window=window, **unrecorded
+    )
+    run = CameraModel(folder, record, settings)
     write_record(folder, record)
     builders: dict[str, Any] = {
         "vae": partial(Vae, record.feature_shape, settings.vae, jnp.float32),
-        "detector": partial(build_detector, window, settings),
+        "detector": run.build_detector,
     } | ({"trunk": partial(Dinov2, trunk, jnp.float32)} if trunk else {})
     for part, build in builders.items():
         tensors = tensors_of(initialised(build, 0))
         write_tensors(run.tensor_file(part), {name: _stirred(each, random) for name, each in tensors.items()})
     store_held_out(run, [random_trajectory(window, held_out_ticks, random)])
-    demonstrations = [[random_trajectory(window, demonstration_ticks, random)] for _ in range(3)]
-    reference = Reference.fit(demonstrations, run.windowing.lead, ones, ones)
-    write_tensors(run.tensor_file("reference"), reference.tensors())
+    recorded = [random_trajectory(window, demonstration_ticks, random) for _ in range(3)]
+    fit_channels(run, Demonstrations(recorded, [[] for _ in recorded], robot))
     return run
 
 

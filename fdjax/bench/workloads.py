@@ -14,18 +14,13 @@ from fdjax.bench.made_up import random_trajectory
 from fdjax.cluster.devices import SPLIT, default_steps_per_dispatch, place
 from fdjax.data.episodes import Episode
 from fdjax.data.windows.trajectories import tick_rows
-from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Detector, Example
+from fdjax.detectors.protocol import Example
 from fdjax.detectors.world_model.inverse_transport import InverseTransport
-from fdjax.nn.weights import restored
-from fdjax.runs.encoder import CameraFrames, Encoder
-from fdjax.runs.folder import Run
-from fdjax.runs.tensor_files import read_tensors
-from fdjax.runtime.score.readout import Readout, Scales
-from fdjax.runtime.score.reference import Reference
+from fdjax.runs.encoder import CameraFrames
+from fdjax.runs.folder import CameraModel
 from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.score.windows import Window
-from fdjax.scoring.batch_scorer import BatchScorer, evidence_kernel
+from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.stages.detector_stage import noisy_loss
 from fdjax.storage.threads import mapped
 from fdjax.training.feed import loads
@@ -52,9 +47,10 @@ class Workload:
 class Rig:
     """One run's stages on some devices, `compute.batch` items on each."""
 
-    def __init__(self, run: Run, mesh: Mesh) -> None:
+    def __init__(self, run: CameraModel, mesh: Mesh) -> None:
         self.run, self.mesh, self.size = run, mesh, run.settings.compute.batch * mesh.size
-        self.encoder = Encoder(run, mesh)
+        self.batch_scorer = BatchScorer(run, mesh, cached=False)
+        self.encoder = self.batch_scorer.encoder
         self._random = np.random.default_rng(0)
 
     @cached_property
@@ -69,30 +65,15 @@ class Rig:
         )
         return self.run.windowing.cut(trajectory, np.arange(self.size))
 
-    @cached_property
+    @property
     def kernel(self) -> Inference:
-        return evidence_kernel(self.run, self.mesh)
-
-    @cached_property
-    def readout(self) -> Readout:
-        """With made-up scales, which spares scoring the held-out trajectory."""
-        run, shape = self.run, self.run.record.window
-        scales = Scales(
-            (1.0,) * shape.cameras * shape.rows * shape.columns, ((0.0, 1.0),) * 2 * shape.cameras
-        )
-        if run.settings.detector != "world_model" or run.settings.score.readout != "channels":
-            return Readout(run.views, scales, None)
-        return Readout(run.views, scales, Reference.from_tensors(read_tensors(run.tensor_file("reference"))))
-
-    def detector(self) -> Detector:
-        build = partial(build_detector, self.run.record.window, self.run.settings)
-        return restored(build, read_tensors(self.run.tensor_file("detector")))
+        return self.batch_scorer.solver.kernel
 
     def train_kernels(self) -> Kernels:
         settings = self.run.settings
         train = settings.train.model_copy(update={"batch": self.size})
         loss = partial(noisy_loss, settings.augment.noise)
-        return Kernels(self.detector(), loss, train, settings.cluster, settings.seed, self.mesh)
+        return Kernels(self.run.detector(), loss, train, settings.cluster, settings.seed, self.mesh)
 
     def decode(self, episode: Episode) -> Workload:
         """From the file to resized frames at the model's rate, on the threads that would feed the devices."""
@@ -120,7 +101,7 @@ class Rig:
 
     @cached_property
     def scorer(self) -> Workload:
-        once, detector = self._inference(self.kernel, self.windows), self.detector()
+        once, detector = self._inference(self.kernel, self.windows), self.run.detector()
         if not isinstance(detector, InverseTransport):
             return once
         # The solver's loop has no length in the program, so it counted as one call.
@@ -154,7 +135,7 @@ class Rig:
         ticks = _USUAL_TICKS if quick else 4 * max(self.size, self.run.windowing.lead + 1)
         episodes = max(128 * self.size // ticks, 1) if quick else 1
         motion = random_trajectory(shape, ticks, self._random).motion
-        batch_scorer = BatchScorer(self.encoder, self.kernel, self.readout)
+        _ = self.batch_scorer.readout  # Its scaling is no part of a call.
 
         def chunks() -> Iterator[np.ndarray]:
             for _ in range(shape.cameras):
@@ -165,7 +146,7 @@ class Rig:
             trajectories = (
                 Trajectory(tuple(np.split(latents, shape.cameras)), *motion) for _, latents in embedded
             )
-            return sum(1 for _ in batch_scorer.watch(trajectories))
+            return sum(1 for _ in self.batch_scorer.score(trajectories))
 
         per_episode = shape.cameras * ticks * (trunk.flops + vae.flops)
         per_episode += (ticks - self.run.windowing.lead) * scorer.flops

@@ -28,6 +28,15 @@ LabelsFile = Annotated[
         metavar="FILE", help="A CSV with episode_index and success. Default: the dataset's own labels."
     ),
 ]
+PluginNames = Annotated[
+    tuple[str, ...],
+    tyro.conf.UseAppendAction,
+    tyro.conf.arg(
+        name="plugin",
+        metavar="MODULE|FILE.py",
+        help="Outside code that may be imported, for a run or a setting that names some. Can be repeated.",
+    ),
+]
 
 _SETTING = re.compile(r"--([a-z_-]+\.[\w.-]+)(?:=(.*))?", re.DOTALL)
 

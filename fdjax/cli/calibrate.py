@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import fdjax
-from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, RunArgument
+from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, PluginNames, RunArgument
 from fdjax.errors import UserError
 
 
@@ -27,6 +27,7 @@ class Calibrate:
     unperturbed: bool = False
     """Leave out the perturbed rollouts of a contrast set."""
     episodes: EpisodeIds = None
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         if self.band and self.constant:
@@ -42,6 +43,7 @@ class Calibrate:
             unperturbed=self.unperturbed,
             episodes=self.episodes,
             overrides=overrides,
+            plugins=self.plugins,
         )
         for item in result.thresholds:
             low, high = item.false_alarm_range

@@ -7,10 +7,10 @@ from typing import Annotated
 import tyro
 
 import fdjax
-from fdjax.cli.arguments import DatasetArgument, EpisodeIds, Overrides, RunArgument, joined
+from fdjax.cli.arguments import DatasetArgument, EpisodeIds, Overrides, PluginNames, RunArgument, joined
 from fdjax.cli.hosts import LaunchFlags
 from fdjax.cli.output import fail_if_unscored, print_json, print_table
-from fdjax.config.detector import PROBES, DetectorKind
+from fdjax.config.detector import PROBES
 from fdjax.config.training import Launch
 
 
@@ -33,8 +33,8 @@ class Train:
     )
     """The cameras to watch. Default: the one wrist camera, or the only camera."""
     episodes: EpisodeIds = None
-    detector: DetectorKind | None = None
-    """In place of the world model: a baseline, or a probe (mlp, lstm) of --features."""
+    detector: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """In place of the world model: logpzo, rnd or nearest; a probe (mlp, lstm); or package.module:Name."""
     features: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
     """A column or side file with a vector for every frame, to watch in place of a camera."""
     labels: Annotated[list[Path] | None, tyro.conf.arg(metavar="FILE...")] = None
@@ -45,6 +45,7 @@ class Train:
     init: Annotated[str | None, tyro.conf.arg(metavar="RUN")] = None
     """A finished run to adapt to this rig, from few demonstrations."""
     launch: LaunchFlags = field(default_factory=Launch)
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         cameras = ",".join(name for names in self.camera for name in names) or None
@@ -62,6 +63,7 @@ class Train:
             episodes=self.episodes,
             overrides=joined(overrides, flags),
             init=self.init,
+            plugins=self.plugins,
             labels=self.labels,
             launch=self.launch,
         )
@@ -84,9 +86,12 @@ class Validate:
     episodes: EpisodeIds = None
     json: bool = False
     """Print JSON."""
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
-        result = fdjax.validate(self.run, self.dataset, episodes=self.episodes, overrides=overrides)
+        result = fdjax.validate(
+            self.run, self.dataset, episodes=self.episodes, overrides=overrides, plugins=self.plugins
+        )
         if self.json:
             print_json(result)
         else:
@@ -119,6 +124,7 @@ class Score:
     repo_id: Annotated[str | None, tyro.conf.arg(metavar="USER/DATASET")] = None
     """The id under which LeRobot opens that dataset. Default: its path's last two folders."""
     launch: LaunchFlags = field(default_factory=Launch)
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         result = fdjax.score(
@@ -127,6 +133,7 @@ class Score:
             self.out,
             episodes=self.episodes,
             overrides=overrides,
+            plugins=self.plugins,
             lerobot_scores=self.lerobot_scores,
             repo_id=self.repo_id,
             launch=self.launch,
@@ -146,6 +153,9 @@ class Score:
                 for item in result.episodes
             ),
         )
+        for item in result.episodes:
+            if item.reason:
+                print(f"Episode {item.episode_index}: {item.reason}")
         alarmed = sum(item.alarm_frame is not None for item in result.episodes)
         summary = (
             f"{alarmed} of {len(result.episodes)} scored episodes raised an alarm"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 import fdjax
-from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, RunArgument
+from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, PluginNames, RunArgument
 from fdjax.cli.output import fail_if_unscored, print_table
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Evaluate:
     """The false-alarm bound of the calibration draws. Default: the stored calibration's, or 0.05."""
     band: bool = False
     """Draw thresholds that vary over the episode."""
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         result = fdjax.evaluate(
@@ -41,6 +42,7 @@ class Evaluate:
             alpha=self.alpha,
             band=self.band,
             overrides=overrides,
+            plugins=self.plugins,
         )
         print_evaluation(result)
         fail_if_unscored(result.unscored)

@@ -7,7 +7,7 @@ from typing import Annotated
 import tyro
 
 import fdjax
-from fdjax.cli.arguments import Overrides, RunArgument, refuse
+from fdjax.cli.arguments import Overrides, PluginNames, RunArgument, refuse
 
 
 @dataclass
@@ -19,9 +19,12 @@ class Export:
     """A new folder, or a bundle to replace. What the robot wrote into that one is kept."""
     dataset: Annotated[Path | None, tyro.conf.arg(metavar="DATASET")] = None
     """Where the calibration episodes are now, if they have moved and the threshold was made in bfloat16."""
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
-        result = fdjax.export_bundle(self.run, self.out, dataset=self.dataset, overrides=overrides)
+        result = fdjax.export_bundle(
+            self.run, self.out, dataset=self.dataset, overrides=overrides, plugins=self.plugins
+        )
         if result.calibrated_on_robot:
             state = "It guards with the threshold made on the robot."
         elif made := result.calibration:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 import fdjax
-from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, RunArgument
+from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, PluginNames, RunArgument
 from fdjax.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
@@ -24,10 +24,16 @@ class Separability:
     episodes: EpisodeIds = None
     json: bool = False
     """Print JSON."""
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         result = fdjax.separability(
-            self.dataset, self.features, labels=self.labels, episodes=self.episodes, overrides=overrides
+            self.dataset,
+            self.features,
+            labels=self.labels,
+            episodes=self.episodes,
+            overrides=overrides,
+            plugins=self.plugins,
         )
         (print_json if self.json else _print_separability)(result)
 
@@ -47,6 +53,7 @@ class Fuse:
     all_successful: bool = False
     """State that every episode succeeded."""
     episodes: EpisodeIds = None
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         fdjax.fuse(
@@ -58,6 +65,7 @@ class Fuse:
             all_successful=self.all_successful,
             episodes=self.episodes,
             overrides=overrides,
+            plugins=self.plugins,
         )
         print(f"{self.out} fuses {self.run} with {' and '.join(self.members)}. Next: `fdjax calibrate`.")
 

@@ -12,6 +12,7 @@ from fdjax.cli.arguments import (
     EpisodeIds,
     LabelsFile,
     Overrides,
+    PluginNames,
     RunArgument,
     joined,
     refuse,
@@ -48,6 +49,7 @@ class Propose:
     labels: LabelsFile = None
     all_successful: _AllSuccessful = False
     episodes: EpisodeIds = None
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         proposal = fdjax.propose_stages(**vars(self), overrides=overrides)
@@ -83,6 +85,7 @@ class Stages:
     labels: LabelsFile = None
     all_successful: _AllSuccessful = False
     episodes: EpisodeIds = None
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         result = fdjax.find_stages(**vars(self), overrides=overrides)
@@ -134,6 +137,7 @@ class Train:
     seed: int | None = None
     replace: bool = False
     """Replace the run's estimator."""
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         arguments = dict(vars(self))
@@ -160,10 +164,16 @@ class Detect:
     episodes: EpisodeIds = None
     json: bool = False
     """Print JSON."""
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         result = fdjax.detect_by_progress(
-            self.run, self.dataset, labels=self.labels, episodes=self.episodes, overrides=overrides
+            self.run,
+            self.dataset,
+            labels=self.labels,
+            episodes=self.episodes,
+            overrides=overrides,
+            plugins=self.plugins,
         )
         if self.json:
             print_json(result)
@@ -203,6 +213,7 @@ class Rank:
     top: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
     """How many to list. Default: all that the published rule does not call failures."""
     episodes: EpisodeIds = None
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         result = fdjax.rank_by_progress(**vars(self), overrides=overrides)

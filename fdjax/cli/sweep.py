@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
-from fdjax.cli.arguments import EpisodeIds, Overrides
+from fdjax.cli.arguments import EpisodeIds, Overrides, PluginNames
 from fdjax.cli.output import print_table
 from fdjax.errors import UserError
 
@@ -50,6 +50,7 @@ class Sweep:
     """The preset or YAML file that every point starts from."""
     rank_by: Annotated[str | None, tyro.conf.arg(metavar="detection|validate|FIGURE")] = None
     """What ranks the points. With --collect, another of the figures that were measured."""
+    plugins: PluginNames = ()
 
     def __call__(self, overrides: Overrides) -> None:
         from fdjax import sweep
@@ -72,6 +73,8 @@ class Sweep:
 
         names = ("episodes", "dev", "dev_episodes", "dev_labels", "config", "rank_by")
         keys = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        if self.plugins:
+            keys["plugins"] = self.plugins
         if self.train:
             keys["train"] = [dataset for group in self.train for dataset in group]
         found = sweep.launch(

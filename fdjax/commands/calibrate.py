@@ -1,33 +1,31 @@
 """`calibrate`: a threshold from the peaks of successful rollouts."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import beta
 
 from fdjax.config.loading import Overrides
 from fdjax.data.demonstrations import without_demonstrations
-from fdjax.data.episodes import Episode
-from fdjax.data.labels import own_label, read_labels
+from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.labels import LabelsLike, own_label, read_labels
 from fdjax.data.rollouts import is_perturbed
 from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.alpha_sweep import ALPHAS
-from fdjax.evaluation.curves import Curve, Unscored
-from fdjax.runs.calibration import ANY_TASK, Calibration, store_calibration
-from fdjax.runs.folder import Recording, open_run
-from fdjax.runs.members import is_probe
+from fdjax.evaluation.curves import Unscored
+from fdjax.runs.calibration import CalibrationRecord, store_calibration
+from fdjax.runs.folder import RunFolder, RunLike
+from fdjax.runs.record import Recording
+from fdjax.runtime.plugins import Plugins
+from fdjax.runtime.score.calibration import ANY_TASK, Calibration, Success, by_task, check_enough, suspects
 from fdjax.runtime.score.conformal import (
     Threshold,
     check_alpha,
     conformal_rank,
     episodes_needed,
-    outlying_peaks,
 )
 from fdjax.scoring.scorer import Scorer
 
@@ -52,26 +50,11 @@ class Calibrated:
     thresholds: tuple[TaskThreshold, ...]
 
 
-@dataclass
-class _Sample:
-    band: bool
-    curves: list[Curve] = field(default_factory=list)
-    families: list[str] = field(default_factory=list)
-
-    def threshold(self, alpha: float) -> Threshold:
-        fit = Threshold.band if self.band else Threshold.constant
-        return fit([curve.scores for curve in self.curves], alpha, self.families)
-
-    def sweep(self) -> tuple[float, ...]:
-        enough = len(set(self.families)) >= episodes_needed(min(ALPHAS), self.band)
-        return tuple(self.threshold(alpha).height for alpha in ALPHAS) if enough else ()
-
-
 def calibrate(
-    run: str | Path,
-    dataset: str | Path,
+    run: RunLike,
+    dataset: DatasetLike,
     *,
-    labels: str | Path | None = None,
+    labels: LabelsLike | None = None,
     all_successful: bool = False,
     alpha: float = 0.05,
     per_task: bool = False,
@@ -79,6 +62,7 @@ def calibrate(
     unperturbed: bool = False,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
+    plugins: Plugins = (),
 ) -> Calibrated:
     """Store a threshold that at most `alpha` of the successes like these will cross.
 
@@ -86,8 +70,8 @@ def calibrate(
     default for a probe alone. `unperturbed` leaves out the perturbed rollouts of a contrast set.
     """
     check_alpha(alpha)
-    scorer = Scorer(open_run(run, overrides))
-    band = is_probe(scorer.run) if band is None else band
+    scorer = Scorer(RunFolder.open(run, overrides, plugins))
+    band = scorer.camera is None if band is None else band
     chosen = without_demonstrations(scorer.select(dataset, episodes))
     found = successes(chosen, labels, all_successful)
     recordings = unseen([episode for episode in found if not (unperturbed and is_perturbed(episode))], scorer)
@@ -95,49 +79,37 @@ def calibrate(
     for fingerprint, episode in recordings.items():
         groups[episode.meta.task if per_task else ANY_TASK].append(episode.meta.family or fingerprint)
     for task, families in groups.items():
-        if (count := len(set(families))) < episodes_needed(alpha, band):
-            raise UserError(
-                f"At --alpha {alpha:g} a {'band' if band else 'threshold'} needs "
-                f"{episodes_needed(alpha, band)} different successes, but there are "
-                f"{count}{f' of {task!r}' if task else ''}"
-                f"{', since siblings count as one' if count < len(families) else ''}. Record more, or raise "
-                "--alpha."
-            )
-    calibration, results = fit_calibration(scorer, recordings, alpha, band, per_task)
-    store_calibration(scorer.run, calibration)
+        check_enough(families, task, alpha, band, "different successes", "Record more, or raise --alpha.")
+    record, results = fit_calibration(scorer, recordings, alpha, band, per_task)
+    store_calibration(scorer.run, record)
     return Calibrated(alpha, band, results)
 
 
 def fit_calibration(
     scorer: Scorer, recordings: dict[str, Episode], alpha: float, band: bool, per_task: bool
-) -> tuple[Calibration, tuple[TaskThreshold, ...]]:
+) -> tuple[CalibrationRecord, tuple[TaskThreshold, ...]]:
     """From successes by their fingerprints."""
-    samples: dict[str, _Sample] = defaultdict(partial(_Sample, band))
-    scored = scorer.score_all(list(recordings.values()))
-    for fingerprint, result in zip(recordings, scored, strict=True):
+    scored = []
+    for fingerprint, result in zip(recordings, scorer.score_all(list(recordings.values())), strict=True):
         if isinstance(result, Unscored):
             raise _unusable(result.episode_index, result.reason)
+        meta = result.episode.meta
         if not np.isfinite(result.curve.peak):
-            raise _unusable(result.curve.episode_index, "its score is not finite")
-        sample = samples[result.curve.task if per_task else ANY_TASK]
-        sample.curves.append(result.curve)
-        sample.families.append(result.episode.meta.family or fingerprint)
-    results = tuple(_threshold(task, sample, alpha) for task, sample in samples.items())
-    calibration = Calibration(
+            raise _unusable(meta.index, "its score is not finite")
+        scored.append(Success(meta.index, meta.task, meta.family or fingerprint, result.curve.scores))
+    calibration, groups = Calibration.fit(scored, alpha, band, per_task), by_task(scored, per_task)
+    record = CalibrationRecord(
         made_with=scorer.made_with,
-        scales=scorer.scales,
-        alpha=alpha,
-        band=band,
-        per_task=per_task,
-        thresholds={result.task: result.threshold for result in results},
+        scales=scorer.camera.readout.scales if scorer.camera else None,
+        calibration=calibration,
         episodes=tuple(Recording.of(episode, fingerprint) for fingerprint, episode in recordings.items()),
         source=next(iter(recordings.values())).dataset.location,
-        sweep={task: sample.sweep() for task, sample in samples.items()},
+        sweep={task: _swept_heights(group, band) for task, group in groups.items()},
     )
-    return calibration, results
+    return record, tuple(_described(task, group, calibration) for task, group in groups.items())
 
 
-def successes(episodes: Sequence[Episode], file: str | Path | None, all_successful: bool) -> list[Episode]:
+def successes(episodes: Sequence[Episode], file: LabelsLike | None, all_successful: bool) -> list[Episode]:
     if all_successful and file is not None:
         raise UserError("Give --labels or --all-successful, not both.")
     if all_successful:
@@ -192,11 +164,14 @@ def _unusable(index: int, reason: str) -> UserError:
     )
 
 
-def _threshold(task: str, sample: _Sample, alpha: float) -> TaskThreshold:
-    threshold, curves = sample.threshold(alpha), sample.curves
-    rank = conformal_rank(threshold.count, alpha)
+def _swept_heights(group: Sequence[Success], band: bool) -> tuple[float, ...]:
+    if len({item.family for item in group}) < episodes_needed(min(ALPHAS), band):
+        return ()
+    return tuple(Calibration.fit(group, alpha, band, False).threshold(ANY_TASK).height for alpha in ALPHAS)
+
+
+def _described(task: str, group: Sequence[Success], calibration: Calibration) -> TaskThreshold:
+    threshold = calibration.threshold(task)
+    rank = conformal_rank(threshold.count, calibration.alpha)
     low, high = beta.interval(0.9, threshold.count + 1 - rank, rank)
-    suspects = tuple(
-        curves[index].episode_index for index in outlying_peaks([curve.peak for curve in curves])
-    )
-    return TaskThreshold(task, threshold, (float(low), float(high)), suspects)
+    return TaskThreshold(task, threshold, (float(low), float(high)), suspects(group))

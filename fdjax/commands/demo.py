@@ -28,6 +28,6 @@ def demo(out: str | Path = "fdjax-demo", *, overrides: Overrides | None = None) 
         episode.meta.index for episode in episodes if (label := own_label(episode)) and label.success
     ]
     _log.info("2/3: calibrating on %d successful rollouts of a jerky policy.", episodes_needed(_ALPHA))
-    calibrate(run.folder, rollouts, alpha=_ALPHA, episodes=successes[: episodes_needed(_ALPHA)])
+    calibrate(run, rollouts, alpha=_ALPHA, episodes=successes[: episodes_needed(_ALPHA)])
     _log.info("3/3: evaluating on its other rollouts, some of which fail.")
-    return evaluate(run.folder, rollouts, folder / "report")
+    return evaluate(run, rollouts, folder / "report")

@@ -10,17 +10,18 @@ import numpy as np
 
 from fdjax.config.loading import Overrides
 from fdjax.data.demonstrations import policies, without_demonstrations
-from fdjax.data.episodes import Episode
+from fdjax.data.episodes import DatasetLike, Episode
 from fdjax.data.formats.video import Image
-from fdjax.data.labels import read_labels
+from fdjax.data.labels import LabelsLike, read_labels
 from fdjax.data.selection import Episodes
 from fdjax.evaluation.assessment import Metrics, Stored, assess
 from fdjax.evaluation.curves import Curve, Unscored
 from fdjax.evaluation.media import Media
 from fdjax.evaluation.report import check_replaceable, write_report
 from fdjax.evaluation.verdicts import Entry, Use
-from fdjax.runs.calibration import Calibration
-from fdjax.runs.folder import open_run
+from fdjax.runs.calibration import CalibrationRecord
+from fdjax.runs.folder import RunFolder, RunLike
+from fdjax.runtime.plugins import Plugins
 from fdjax.runtime.score.conformal import check_alpha
 from fdjax.runtime.score.robot import short_name
 from fdjax.scoring.scorer import Scored, Scorer
@@ -38,15 +39,16 @@ class Evaluation:
 
 
 def evaluate(
-    run: str | Path,
-    dataset: str | Path,
+    run: RunLike,
+    dataset: DatasetLike,
     out: str | Path,
     *,
-    labels: str | Path | None = None,
+    labels: LabelsLike | None = None,
     episodes: Episodes = None,
     alpha: float | None = None,
     band: bool = False,
     overrides: Overrides | None = None,
+    plugins: Plugins = (),
 ) -> Evaluation:
     """Write metrics.json and report.html into the folder `out`. Without labels, they rank the episodes.
 
@@ -54,7 +56,7 @@ def evaluate(
     """
     if alpha is not None:
         check_alpha(alpha)
-    folder, opened = local_output(out), open_run(run, overrides)
+    folder, opened = local_output(out), RunFolder.open(run, overrides, plugins)
     scorer = Scorer(opened)
     chosen = without_demonstrations(scorer.select(dataset, episodes))
     check_outside(folder, chosen[0].dataset.root)
@@ -95,12 +97,13 @@ def evaluate(
     return Evaluation(assessment.metrics, *paths, unscored)
 
 
-def _stored(calibration: Calibration, episodes: Sequence[Episode], successes: dict[str, Curve]) -> Stored:
+def _stored(record: CalibrationRecord, episodes: Sequence[Episode], successes: dict[str, Curve]) -> Stored:
+    calibration = record.calibration
     thresholds = {episode.meta.task: calibration.threshold(episode.meta.task) for episode in episodes}
-    curves = [successes[item.fingerprint] for item in calibration.episodes if item.fingerprint in successes]
-    complete = len(curves) == len(calibration.episodes)
+    curves = [successes[item.fingerprint] for item in record.episodes if item.fingerprint in successes]
+    complete = len(curves) == len(record.episodes)
     rule = calibration.alpha, calibration.band, calibration.per_task
-    swept = {task: calibration.swept(task) for task in thresholds}
+    swept = {task: record.swept(task) for task in thresholds}
     return Stored(*rule, thresholds, curves if complete else (), swept)
 
 

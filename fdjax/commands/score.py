@@ -13,12 +13,13 @@ from fdjax.cluster import hosts
 from fdjax.cluster.job import job
 from fdjax.config.loading import Overrides
 from fdjax.config.training import Launch
-from fdjax.data.episodes import Episode
+from fdjax.data.episodes import DatasetLike, Episode
 from fdjax.data.selection import Episodes
 from fdjax.data.writing.lerobot_scores import FrameValues, LeRobotScores
 from fdjax.errors import UserError
 from fdjax.evaluation.curves import Unscored
-from fdjax.runs.folder import open_run
+from fdjax.runs.folder import RunFolder, RunLike
+from fdjax.runtime.plugins import Plugins
 from fdjax.scoring.score_rows import ScoreRows
 from fdjax.scoring.scorer import Scorer
 from fdjax.storage.bucket import local_output
@@ -36,6 +37,8 @@ class EpisodeScore:
     """The first frame with an alarm."""
     channel: str
     """The one that raised that alarm, or else the peak."""
+    reason: str
+    """Of that alarm, in a sentence."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,13 @@ class Scores:
 
 
 def score(
-    run: str | Path,
-    dataset: str | Path,
+    run: RunLike,
+    dataset: DatasetLike,
     out: str | Path,
     *,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
+    plugins: Plugins = (),
     lerobot_scores: str | None = None,
     repo_id: str | None = None,
     launch: Launch | None = None,
@@ -66,7 +70,7 @@ def score(
     if repo_id is not None and lerobot_scores is None:
         raise UserError("--repo-id is for LeRobot's scores file. Give --lerobot-scores NAME too, or neither.")
     with job(launch):
-        scorer, path = Scorer(open_run(run, overrides)), local_output(out)
+        scorer, path = Scorer(RunFolder.open(run, overrides, plugins)), local_output(out)
         chosen = scorer.select(dataset, episodes)
         opened = chosen[0].dataset
         _check_replaceable(path, opened.root)
@@ -118,7 +122,7 @@ def _summary(rows: pa.RecordBatch) -> EpisodeScore:
     (row,) = rows.slice(int(alarms[0] if len(alarms) else scores.argmax()), 1).to_pylist()
     frame = row["frame_index"] if len(alarms) else None
     peak = float(scores.max()) if np.isfinite(scores).all() else np.inf
-    return EpisodeScore(row["episode_index"], peak, frame, row["channel"])
+    return EpisodeScore(row["episode_index"], peak, frame, row["channel"], rows["reason"][0].as_py())
 
 
 def _for_lerobot(episode: Episode, rows: pa.RecordBatch) -> FrameValues:

@@ -1,28 +1,30 @@
 """`separability`: whether a probe on some features is worth training."""
 
-from pathlib import Path
-
 from fdjax.config.loading import Overrides, override
 from fdjax.config.settings import Settings
 from fdjax.data.demonstrations import without_demonstrations
-from fdjax.data.episodes import Dataset
-from fdjax.data.rollouts import Pool
+from fdjax.data.episodes import Dataset, DatasetLike
+from fdjax.data.labels import LabelsLike
 from fdjax.data.selection import Episodes
 from fdjax.errors import UserError
+from fdjax.probes.pool import Pool
 from fdjax.probes.separation import Separability, separate
+from fdjax.runtime.plugins import Plugins, add_plugins
 
 
 def separability(
-    dataset: str | Path,
+    dataset: DatasetLike,
     features: str,
     *,
-    labels: str | Path | None = None,
+    labels: LabelsLike | None = None,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
+    plugins: Plugins = (),
 ) -> Separability:
     """Cross-validate a quick reader of `features`, on prefixes whose length cannot give the outcome away."""
     if other := [name for name in overrides or {} if not name.startswith("data.")]:
         raise UserError(f"--{other[0]} has no effect on separability, which takes data.* settings. Drop it.")
+    add_plugins(plugins)
     settings = override(Settings(), {**(overrides or {}), "data.features": [features]})
     chosen = without_demonstrations(Dataset(dataset, settings.data).episodes(episodes))
     rollouts = Pool([chosen], [labels], features).rollouts

@@ -11,20 +11,29 @@ from fdjax.config.detector import PROBES
 from fdjax.config.loading import Overrides, load_settings, override
 from fdjax.config.settings import Settings
 from fdjax.config.training import Launch
+from fdjax.data.episodes import DatasetLike
+from fdjax.data.labels import LabelsLike
 from fdjax.data.robot import describe_actions
 from fdjax.data.selection import Episodes
 from fdjax.errors import UserError
 from fdjax.nn.weights import tensors_of
 from fdjax.probes.training import train_probe
 from fdjax.runs.encoder import Encoder
-from fdjax.runs.folder import Run, check_usable, claimed, open_run, read_record, write_record
+from fdjax.runs.folder import CameraModel, RunFolder, RunLike
 from fdjax.runs.held_out import store_held_out
-from fdjax.runs.tensor_files import read_tensors, write_tensors
+from fdjax.runs.lock import check_usable
+from fdjax.runs.record import Record, read_record, write_record
+from fdjax.runs.tensor_files import write_tensors
+from fdjax.runtime.plugins import Plugins, add_plugins, check_allowed
+from fdjax.runtime.score.channels.choice import DEFAULT
+from fdjax.scoring.run import Run
 from fdjax.stages import adaptation
-from fdjax.stages.detector_stage import DetectorStage
+from fdjax.stages.channel_stage import demonstrations_of, fit_channels, unfitted_channels
+from fdjax.stages.detector_stage import fit_detector
 from fdjax.stages.embedding import Embedding
-from fdjax.stages.plan import Plan, plan_run
-from fdjax.stages.vae_stage import VaeStage
+from fdjax.stages.plan import plan_run, with_parts
+from fdjax.stages.selection import Selection
+from fdjax.stages.vae_stage import fit_vae
 from fdjax.storage import mirror
 from fdjax.training import tracking
 from fdjax.training.loop import check_batch
@@ -33,95 +42,126 @@ _log = logging.getLogger(__name__)
 
 
 def train(
-    datasets: str | Path | Sequence[str | Path],
-    out: str | Path,
+    datasets: DatasetLike | Sequence[DatasetLike],
+    out: RunLike,
     *,
     config: str | Path | None = None,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
-    init: str | Path | None = None,
-    labels: str | Path | Sequence[str | Path] | None = None,
+    init: RunLike | None = None,
+    labels: LabelsLike | Sequence[LabelsLike] | None = None,
     launch: Launch | None = None,
+    plugins: Plugins = (),
 ) -> Run:
     """Train a detector into the folder `out`, or resume the same run there.
 
     `config` is a preset or a YAML file, and `episodes` applies to each dataset. `init` is a run to adapt.
-    `labels`, a file for each dataset, are for a probe.
+    `labels`, one file or mapping for each dataset, are for a probe. `plugins` are .py files that the settings
+    name classes from, and the outside code that `init` may import.
     """
-    roots = [datasets] if isinstance(datasets, str | Path) else datasets
+    roots = [datasets] if isinstance(datasets, DatasetLike) else datasets
     if not roots:
         raise UserError("Give at least one dataset to train on.")
     with job(launch):
-        folder, parent = mirror.local_folder(out), None if init is None else open_run(init)
-        settings = _resolved(folder, config, overrides, parent)
+        allowed, folder = (
+            add_plugins(plugins),
+            mirror.local_folder(str(out) if isinstance(out, RunFolder) else out),
+        )
+        parent = None if init is None else adaptation.open_parent(init, allowed)
+        settings = _resolved(folder, config, overrides, parent, allowed)
         tracking.check(settings.cluster)
         if settings.detector in PROBES:
-            return train_probe(roots, folder, settings, labels=labels, episodes=episodes)
-        if labels is not None:
+            record = train_probe(roots, folder, settings, labels=labels, episodes=episodes)
+        elif labels is None:
+            record = _train_camera_model(roots, folder, settings, episodes, parent)
+        else:
             raise UserError(
                 "--labels is for a probe; the other detectors learn from successes alone. Choose the "
                 "successes with --episodes, or give --detector mlp or lstm."
             )
-        check_batch(settings.vae_train, "vae_train", data_mesh())
-        check_batch(settings.train, "train", data_mesh())
-        plan = plan_run(roots, settings, episodes, parent)
-        with claimed(folder, plan.record) as run, deterministic(settings.cluster.deterministic):
-            if hosts.gather(run.finished)[0]:
-                _log.info("%s is already trained.", out)
-            else:
-                run = _trained(run, plan, parent)
-            if hosts.leading():
-                mirror.push(folder)
-                mirror.remove(folder / "checkpoints")
-        return run
+        return Run(folder, record, record.settings)
+
+
+def _train_camera_model(
+    roots: Sequence[DatasetLike],
+    folder: Path,
+    settings: Settings,
+    episodes: Episodes,
+    parent: CameraModel | None,
+) -> Record:
+    check_batch(settings.vae_train, "vae_train", data_mesh())
+    check_batch(settings.train, "train", data_mesh())
+    plan = plan_run(roots, settings, episodes, parent)
+    with (
+        CameraModel(folder, plan.record, plan.record.settings).writing() as run,
+        deterministic(settings.cluster.deterministic),
+    ):
+        finished, unfitted = hosts.gather(hosts.leading() and (run.finished, bool(unfitted_channels(run))))[0]
+        if finished and not unfitted:
+            _log.info("%s is already trained.", run)
+            return _recorded(run, None)
+        _announce(run, plan.selection, finished)
+        embedding = Embedding(Encoder(run))
+        selection = fit_vae(embedding, plan)
+        selection = embedding.embed(selection)
+        detector = None if finished else fit_detector(embedding, selection, parent)
+        if hosts.leading():
+            fit_channels(run, demonstrations_of(embedding, selection))
+        record = _recorded(run, None if finished else selection)
+        if detector is not None and hosts.leading():
+            store_held_out(
+                run, (embedding.trajectory(item, copy) for item in selection.held_out for copy in run.copies)
+            )
+            write_tensors(run.tensor_file("detector"), tensors_of(detector))
+        return record
+
+
+def _recorded(run: CameraModel, selection: Selection | None) -> Record:
+    """Store the channels that were asked for, and the episodes that proved usable."""
+    settings = override(run.record.settings, {"score.channels": run.settings.score.channels})
+    record = run.record.model_copy(
+        update={"settings": settings} | (selection.as_recorded() if selection else {})
+    )
+    if record != run.record and hosts.leading():
+        write_record(run.folder, record)
+    return record
 
 
 def _resolved(
-    folder: Path, config: str | Path | None, overrides: Overrides | None, parent: Run | None
+    folder: Path,
+    config: str | Path | None,
+    overrides: Overrides | None,
+    parent: CameraModel | None,
+    plugins: Plugins,
 ) -> Settings:
-    """A run keeps the preset and the precision that it started with, whatever machine resumes it."""
+    """A run keeps the preset and the precision that it started with, and its channels unless told others."""
     stored = None
     if hosts.leading():
         check_usable(folder)
-        stored = read_record(folder)
-    kept = stored and (stored.settings.preset, stored.settings.compute.precision)
-    preset, precision = hosts.gather(kept or (default_preset(), default_precision()))[0]
-    if parent is None:
-        settings = load_settings(config or preset, overrides, preset)
-    else:
-        preset = parent.settings.preset
-        settings = load_settings(config or preset, overrides, preset, adaptation.inherited(parent))
-        adaptation.check_settings(parent, settings)
+        stored = (record := read_record(folder)) and record.settings
+    kept = stored and (stored.preset, stored.compute.precision, stored.score.channels)
+    preset, precision, channels = hosts.gather(kept or (default_preset(), default_precision(), [DEFAULT]))[0]
+    defaults: dict[str, object] = {"score.channels": channels}
+    if parent:
+        preset, defaults = parent.settings.preset, {**defaults, **adaptation.inherited(parent)}
+    settings = load_settings(config or preset, overrides, preset, defaults)
+    asked = load_settings(
+        config or preset, overrides, preset, defaults | {"score.channels": DEFAULT}
+    ).outside_names
+    check_allowed(settings.score.channels, [*add_plugins(plugins), *asked], mirror.location_of(folder))
     if settings.compute.precision == "auto":
         settings = override(settings, {"compute.precision": precision})
+    settings = with_parts(settings)
+    if parent:
+        adaptation.check_settings(parent, settings)
     return settings
 
 
-def _trained(run: Run, plan: Plan, parent: Run | None) -> Run:
-    selection = plan.selection
-    _announce(run, len(selection.trained), len(selection.held_out))
-    for part, tensors in plan.given.items():
-        if hosts.leading() and not run.tensor_file(part).is_file():
-            write_tensors(run.tensor_file(part), tensors)
-        hosts.broadcast_file(run.tensor_file(part))
-    embedding = Embedding(Encoder(run), selection)
-    VaeStage(embedding).run()
-    record = run.record.model_copy(update=selection.as_recorded())
-    if hosts.leading():
-        write_record(run.folder, record)
-    stage = DetectorStage(embedding)
-    detector = stage.run(read_tensors(parent.tensor_file("detector")) if parent else None)
-    if hosts.leading():
-        trajectories = (
-            embedding.trajectory(item, copy) for item in selection.held_out for copy in run.copies
-        )
-        store_held_out(run, trajectories)
-        write_tensors(run.tensor_file("reference"), stage.reference().tensors())
-        write_tensors(run.tensor_file("detector"), tensors_of(detector))
-    return Run(run.folder, record, run.settings)
-
-
-def _announce(run: Run, trained: int, held_out: int) -> None:
+def _announce(run: CameraModel, selection: Selection, finished: bool) -> None:
+    if finished:
+        _log.info("%s is already trained. Fitting the channels that it lacks.", run)
+        return
+    trained, held_out = len(selection.trained), len(selection.held_out)
     settings, rigs = run.settings, run.record.rigs
     views = " and ".join(run.views)
     _log.info("Watching %s with the %s preset, in %s.", views, settings.preset, settings.compute.precision)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -12,7 +11,7 @@ from jaxtyping import Float
 from fdjax.cluster import preemption
 from fdjax.commands.faults import Fault, Host, inject
 from fdjax.config.loading import Overrides
-from fdjax.data.episodes import Episode
+from fdjax.data.episodes import DatasetLike, Episode
 from fdjax.data.labels import own_label
 from fdjax.data.selection import Episodes
 from fdjax.data.windows.trajectories import tick_rows
@@ -20,11 +19,12 @@ from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.curves import Unscored
 from fdjax.evaluation.metrics import auroc
 from fdjax.progress_bar import track
-from fdjax.runs.folder import open_run
+from fdjax.runs.folder import RunFolder, RunLike
+from fdjax.runtime.plugins import Plugins
 from fdjax.runtime.score.conformal import conformal_threshold, episodes_needed
-from fdjax.runtime.score.trace import Trace
+from fdjax.runtime.score.trace import Evidence
 from fdjax.runtime.score.windows import Window
-from fdjax.scoring.scorer import Scorer
+from fdjax.scoring.batch_scorer import BatchScorer
 
 _log = logging.getLogger(__name__)
 
@@ -57,30 +57,35 @@ class Validation:
 
 
 def validate(
-    run: str | Path, dataset: str | Path, *, episodes: Episodes = None, overrides: Overrides | None = None
+    run: RunLike,
+    dataset: DatasetLike,
+    *,
+    episodes: Episodes = None,
+    overrides: Overrides | None = None,
+    plugins: Plugins = (),
 ) -> Validation:
     """Test the run on successful episodes that it was not trained on."""
-    scorer, random = Scorer(open_run(run, overrides)), np.random.default_rng(0)
+    scorer, random = (
+        BatchScorer(RunFolder.open(run, overrides, plugins).required_camera_model()),
+        np.random.default_rng(0),
+    )
     usable, actions, unscored = _prepare(scorer, scorer.select(dataset, episodes), random)
     wins, clean, faulty = [], [], dict[Fault, list[float]]((fault, []) for fault in get_args(Fault))
     for index, episode in enumerate(track(usable, "Validating")):
         preemption.check()
         host, donor = _host(scorer, episode), _host(scorer, usable[index - 1]).trajectory
-        trace = scorer.trace(host.trajectory)
-        swapped = Trace(
-            trace.trajectory, *scorer.evidence(_swapped(scorer.windows(host.trajectory), actions, random))
-        )
-        wins.append((1 + np.sign((swapped.evened - trace.evened).sum(axis=(1, 2, 3)))) / 2)
-        clean.append(float(scorer.readout.read(trace).scores.max()))
+        solver, read = scorer.solver, scorer.readout.read
+        evidence = solver.solve(host.trajectory)
+        swapped = solver.solve_windows(_swapped(solver.windows(host.trajectory), actions, random))
+        wins.append((1 + np.sign((swapped.evened - evidence.evened).sum(axis=(1, 2, 3)))) / 2)
+        clean.append(float(read(host.trajectory, evidence).scores.max()))
         # The windows that end before the onset are the clean episode's.
         before = max(host.onset - scorer.run.windowing.lead, 0)
         for fault, peaks in faulty.items():
             trajectory = inject(fault, host, donor, scorer.encoder, random)
-            during = scorer.evidence(scorer.windows(trajectory, before))
-            evidence = (
-                np.concatenate([old[:before], new]) for old, new in zip(trace[1:], during, strict=True)
-            )
-            peaks.append(float(scorer.readout.read(Trace(trajectory, *evidence)).scores[before:].max()))
+            during = solver.solve_windows(solver.windows(trajectory, before))
+            joined = Evidence(*map(np.concatenate, zip(evidence.between(0, before), during, strict=True)))
+            peaks.append(float(read(trajectory, joined).scores[before:].max()))
     if not np.isfinite([*clean, *(peak for peaks in faulty.values() for peak in peaks)]).all():
         raise UserError(
             f"{run} gives scores that are not finite. Train it again, or restore it from a good copy."
@@ -96,7 +101,7 @@ def validate(
 
 
 def _prepare(
-    scorer: Scorer, episodes: Sequence[Episode], random: np.random.Generator
+    scorer: BatchScorer, episodes: Sequence[Episode], random: np.random.Generator
 ) -> tuple[list[Episode], Float[np.ndarray, "window horizon feature"], list[Unscored]]:
     """The episodes to test on, a sample of their windows' actions, and the episodes that cannot be read."""
     trained = scorer.run.seen - {recording.fingerprint for recording in scorer.run.record.held_out}
@@ -133,7 +138,7 @@ def _prepare(
     return usable, np.concatenate(actions), unscored
 
 
-def _host(scorer: Scorer, episode: Episode) -> Host:
+def _host(scorer: BatchScorer, episode: Episode) -> Host:
     rows = tick_rows(episode, scorer.run.settings.model)
     return Host(episode, rows, scorer.trajectory(episode, rows))
 

@@ -2,9 +2,9 @@
 
 from typing import Literal, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from fdjax.config.section import Section
+from fdjax.config.section import Names, Section
 
 Precision = Literal["float32", "bfloat16"]
 Solver = Literal["euler", "midpoint", "heun", "kutta38", "halfway"]
@@ -17,6 +17,8 @@ class ScoreSettings(Section):
     """Solver steps."""
     readout: Literal["channels", "published", "forward"] = "channels"
     """channels: several scaled readings. published: the sum of squares. forward: the forward error."""
+    channels: Names = Field(("default",), min_length=1)
+    """Built-in ones by name, default for all of those, or your own as package.module:Name."""
 
     @property
     def calls(self) -> int:

@@ -1,14 +1,21 @@
 """The kinds of detector, and the settings of the hidden-state probes."""
 
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from fdjax.config.section import Section, part_name
 from fdjax.config.training import TrainSettings
 
 ProbeKind = Literal["mlp", "lstm"]
-DetectorKind = Literal["world_model", "logpzo", "rnd", "nearest", ProbeKind]
 PROBES: tuple[ProbeKind, ...] = get_args(ProbeKind)
+DetectorName = Annotated[str, part_name("world_model", "logpzo", "rnd", "nearest", *PROBES)]
+
+
+class DetectorOptions(Section):
+    """An outside detector's own settings. Its class checks them, once it may be imported."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 class ProbeSettings(TrainSettings):

@@ -16,6 +16,8 @@ from fdjax.errors import UserError
 Overrides = Mapping[str, object]
 """Values by dotted name, such as `{"model.width": 128}`."""
 
+OPTIONS = "detector_options."
+
 
 def load_settings(
     config: str | Path,
@@ -28,7 +30,7 @@ def load_settings(
     A file starts from its own `preset`, or else from `base`. `defaults` come between preset and file.
     """
     own = {"preset": config} if config in get_args(Preset) else _read_file(_find(config))
-    changes = {"preset": base, **(defaults or {}), **own, **_normalised(overrides or {})}
+    changes = {"preset": base, **(defaults or {}), **own, **normalised(overrides or {})}
     preset = override(Settings(), {"preset": changes["preset"]}).preset
     return override(Settings(), {**_read_file(_shipped()[preset]), **changes})
 
@@ -36,17 +38,18 @@ def load_settings(
 def override(settings: Settings, overrides: Overrides) -> Settings:
     known = flatten(settings.model_dump())
     values = settings.model_dump()
-    for name, value in _normalised(overrides).items():
+    for name, value in normalised(overrides).items():
         if isinstance(values.get(name), dict):
             raise UserError(
                 f"{name} is a section, but is set to {value!r}. Put its settings under it as `name: value`, "
                 "with a space after the colon."
             )
-        if name not in known:
+        own = name.startswith(OPTIONS) and name.count(".") == 1
+        if name not in known and not own:
             near = [key for key in known if name in key.split(".")] or difflib.get_close_matches(name, known)
             hint = f"Did you mean {' or '.join(near[:3])}?" if near else "`fdjax settings` lists them all."
             raise UserError(f"There is no setting {name!r}. {hint}")
-        if isinstance(value, bool) and not isinstance(known[name], bool):
+        if isinstance(value, bool) and not own and not isinstance(known[name], bool):
             raise UserError(f"Bad setting: {name} is not a switch, but is set to {value}. Give it a value.")
         section, _, field = name.rpartition(".")
         (values[section] if section else values)[field] = value
@@ -82,7 +85,9 @@ def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> str:
     """Name what differs between two trees of settings; empty if nothing does."""
     old, new = flatten(stored), flatten(given)
     return "; ".join(
-        f"{name} is {old.get(name)}, not {new[name]}" for name in new if old.get(name) != new[name]
+        f"{name} is {old.get(name)}, not {new.get(name)}"
+        for name in new | old
+        if old.get(name) != new.get(name)
     )
 
 
@@ -95,7 +100,7 @@ def describe(error: ValidationError) -> str:
     return "; ".join(problems[:5])
 
 
-def _normalised(overrides: Overrides) -> dict[str, object]:
+def normalised(overrides: Overrides) -> dict[str, object]:
     return {name.replace("-", "_"): value for name, value in overrides.items()}
 
 

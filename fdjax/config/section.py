@@ -2,7 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+
+from fdjax.runtime.plugins import OUTSIDE_NAME
 
 
 def listed(value: object) -> object:
@@ -23,3 +25,14 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
     )
+
+
+def part_name(*built_in: str) -> AfterValidator:
+    """For a setting that takes one of these, or names a class from outside. It imports nothing."""
+
+    def check(name: str) -> str:
+        if name not in built_in and not OUTSIDE_NAME.fullmatch(name):
+            raise ValueError(f"choose {', '.join(built_in)}, or give your own as package.module:Name")
+        return name
+
+    return AfterValidator(check)

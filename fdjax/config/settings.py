@@ -14,19 +14,22 @@ from pydantic import (
 
 from fdjax.config.compute import ComputeSettings, ScoreSettings
 from fdjax.config.data import DataSettings
-from fdjax.config.detector import DetectorKind, ProbeSettings
+from fdjax.config.detector import DetectorName, DetectorOptions, ProbeSettings
 from fdjax.config.progress import ProgressSettings
-from fdjax.config.section import Section, listed
+from fdjax.config.section import Section, listed, part_name
 from fdjax.config.training import ClusterSettings, TrainSettings
+from fdjax.runtime.plugins import is_outside
 
 Preset = Literal["small", "base", "paper"]
 
 
 class TrunkSettings(Section):
+    kind: Annotated[str, part_name("dinov2")] = "dinov2"
+    """dinov2, or your own as package.module:Name."""
     weights: str = "facebook/dinov2-small"
-    """A DINOv2 hub id, or a folder with config.json and model.safetensors."""
-    image_size: int = Field(112, gt=0, multiple_of=14)
-    """Frames are resized to a square of this side."""
+    """Its hub id, or a folder with config.json and model.safetensors."""
+    image_size: PositiveInt = 112
+    """Frames are resized to a square of this side, a multiple of the trunk's patch: 14 for DINOv2."""
     blocks: Annotated[tuple[PositiveInt, ...], BeforeValidator(listed)] = Field((4,), min_length=1)
     """Blocks, counted from 1, whose patch tokens are concatenated. Later ones are not run."""
 
@@ -103,8 +106,9 @@ class Settings(Section):
     """The preset that the other settings start from."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds the split, the weights and the batches."""
-    detector: DetectorKind = "world_model"
-    """world_model, or a baseline: logpzo, rnd or nearest."""
+    detector: DetectorName = "world_model"
+    """world_model; logpzo, rnd or nearest; a probe; or package.module:Name, with its detector_options.*."""
+    detector_options: DetectorOptions = DetectorOptions()
     data: DataSettings = DataSettings()
     trunk: TrunkSettings = TrunkSettings()
     vae: VaeSettings = VaeSettings()
@@ -117,6 +121,13 @@ class Settings(Section):
     cluster: ClusterSettings = ClusterSettings()
     probe: ProbeSettings = ProbeSettings()
     progress: ProgressSettings = ProgressSettings()
+
+    @property
+    def outside_names(self) -> list[str]:
+        """The classes from outside fdjax that these settings name."""
+        return list(
+            filter(is_outside, (self.detector, self.trunk.kind, self.data.reader, *self.score.channels))
+        )
 
     @model_validator(mode="after")
     def _one_kind_of_view(self) -> Self:

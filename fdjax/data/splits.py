@@ -1,91 +1,41 @@
-"""Contrast sets: splits that keep a family together, and the rejection of near-duplicates."""
+"""The one held-out split. A family, such as a rollout and its perturbed siblings, stays on one side."""
 
+import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
-import numpy as np
-from jaxtyping import Float
-from scipy.spatial.distance import cdist
-
-from fdjax.data.rollouts import Recorded, Rollout, is_perturbed
-from fdjax.storage.files import digest
-
-Item = TypeVar("Item", bound=Rollout)
-
-_PATH_POINTS = 200
+Item = TypeVar("Item")
 
 
-def families(rollouts: Sequence[Item]) -> list[list[Item]]:
+def families(items: Sequence[Item], family: Callable[[Item], str]) -> dict[str, list[Item]]:
     found: dict[str, list[Item]] = defaultdict(list)
-    for rollout in rollouts:
-        found[rollout.family].append(rollout)
-    return list(found.values())
+    for item in items:
+        found[family(item)].append(item)
+    return found
 
 
-def split(rollouts: Sequence[Item], share: float, seed: int) -> tuple[list[Item], list[Item]]:
-    """The rest, and about `share` of the families.
+def split_by_family(
+    items: Sequence[Item],
+    share: float,
+    family: Callable[[Item], str],
+    rank: Callable[[str], Any],
+    outcome: Callable[[Item], Hashable] = lambda _: True,
+    at_most: int = sys.maxsize,
+) -> tuple[list[Item], list[Item]]:
+    """The rest, and about `share` of the families, those of the lowest `rank`. Both keep their order.
 
-    Of the families that succeed, those that fail and those that do both, each side gets one where it can.
+    Of the families that succeed, those that fail and those that do both, each side gets one where it can,
+    and `at_most` are held out.
     """
-    kinds: dict[frozenset[bool], list[str]] = defaultdict(list)
-    for family in families(rollouts):
-        kinds[frozenset(rollout.success for rollout in family)].append(family[0].family)
-    taken: set[str] = set()
+    kinds: dict[frozenset[Hashable], list[str]] = defaultdict(list)
+    for name, members in families(items, family).items():
+        kinds[frozenset(map(outcome, members))].append(name)
+    held: set[str] = set()
     for names in kinds.values():
-        count = min(max(round(share * len(names)), 1), len(names) - 1)
-        taken.update(sorted(names, key=lambda name: digest(seed, name))[:count])
-    return (
-        [rollout for rollout in rollouts if rollout.family not in taken],
-        [rollout for rollout in rollouts if rollout.family in taken],
-    )
-
-
-def near_duplicates(rollouts: Sequence[Recorded], limit: float) -> Iterator[tuple[Recorded, Recorded]]:
-    """Each perturbed rollout that went as a sibling did, with that sibling.
-
-    `limit` is on the DTW distance of their joints, each in units of its deviation over all the rollouts.
-    Rollouts that end differently are no duplicates: they are the contrast.
-    """
-    if not any(is_perturbed(rollout.episode) for rollout in rollouts):
-        return
-    deviations = _joint_deviations(rollouts)
-    for family in families(rollouts):
-        kept: list[Recorded] = []
-        for rollout in sorted(family, key=lambda item: is_perturbed(item.episode)):
-            unit = deviations[rollout.episode.dataset]
-            alike = (
-                other
-                for other in (kept if is_perturbed(rollout.episode) and unit.any() else ())
-                if other.success == rollout.success
-                and other.states.shape[1] == len(unit)
-                and dtw_distance(_path(rollout, unit), _path(other, unit)) < limit
-            )
-            if sibling := next(alike, None):
-                yield rollout, sibling
-            else:
-                kept.append(rollout)
-
-
-def dtw_distance(first: Float[np.ndarray, "tick joint"], second: Float[np.ndarray, "other joint"]) -> float:
-    """The cost of the best alignment per tick of the longer path; a pair costs its RMS difference."""
-    costs = cdist(first, second) / np.sqrt(first.shape[1])
-    totals = costs[0].cumsum()
-    for row in costs[1:]:
-        # The best way into each cell enters this row at or before it, and then runs along the row.
-        entries, along = np.minimum(totals, np.append(np.inf, totals[:-1])), row.cumsum()
-        totals = along + np.minimum.accumulate(entries + row - along)
-    return float(totals[-1]) / max(costs.shape)
-
-
-def _joint_deviations(rollouts: Sequence[Recorded]) -> dict[object, Float[np.ndarray, "joint"]]:
-    """By dataset, since two domains need not share their joints or units."""
-    states = defaultdict(list)
-    for rollout in rollouts:
-        states[rollout.episode.dataset].append(rollout.states)
-    return {dataset: np.concatenate(parts).std(axis=0, dtype=np.float64) for dataset, parts in states.items()}
-
-
-def _path(rollout: Recorded, unit: Float[np.ndarray, "joint"]) -> Float[np.ndarray, "point _joint"]:
-    """The joints that move, thinned out to bound the quadratic cost."""
-    return rollout.states[:: len(rollout.states) // _PATH_POINTS + 1, unit > 0] / unit[unit > 0]
+        held.update(
+            sorted(names, key=rank)[: min(max(round(share * len(names)), 1), at_most, len(names) - 1)]
+        )
+    return [item for item in items if family(item) not in held], [
+        item for item in items if family(item) in held
+    ]

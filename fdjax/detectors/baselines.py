@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fdjax.config.compute import ScoreSettings
 from fdjax.config.settings import ModelSettings
 from fdjax.detectors.frame_network import FrameNetwork
-from fdjax.detectors.protocol import Detector, Evidence, Example
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import Detector, Example, NoSettings, WindowShape
 from fdjax.detectors.world_model.network import Frames
 from fdjax.flow.matching import flow_matching_loss
 from fdjax.nn.weights import Init
+from fdjax.runtime.score.trace import Evidence
 from fdjax.runtime.score.windows import Window
 
 _NEIGHBOURS = 4096
@@ -23,6 +23,8 @@ _RANDOM_FEATURES = 32
 
 class LogpZO(Detector):
     """An unconditional flow from frames to noise, taken in one step."""
+
+    Settings = ModelSettings
 
     def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         self.network = FrameNetwork(shape, shape.channels, settings, dtype, init)
@@ -37,6 +39,8 @@ class LogpZO(Detector):
 
 class RandomDistillation(Detector):
     """RND: how badly a trained network imitates a frozen random one."""
+
+    Settings = ModelSettings
 
     def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         self.student = FrameNetwork(shape, _RANDOM_FEATURES, settings, dtype, init)
@@ -61,7 +65,7 @@ class NearestNeighbour(Detector):
 
     learns = False
 
-    def __init__(self, shape: WindowShape) -> None:
+    def __init__(self, shape: WindowShape, settings: NoSettings, dtype: DTypeLike, init: Init) -> None:
         self.frames: nnx.Variable[np.ndarray] = nnx.Variable(
             np.zeros((_NEIGHBOURS, shape.cameras, shape.rows, shape.columns, shape.channels), np.float32)
         )

@@ -7,7 +7,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from fdjax.config.settings import ModelSettings
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import WindowShape
 from fdjax.detectors.world_model.network import Frames
 from fdjax.nn.attention import Encoder
 from fdjax.nn.layers import Linear, Mlp, layer_norm, neighbourhoods, positions, time_features

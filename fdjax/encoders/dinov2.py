@@ -1,17 +1,18 @@
 """DINOv2, for one image size and only as deep as the last block that is read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float
 
 from fdjax.nn.attention import attend, split_heads
 from fdjax.nn.layers import Linear, Mlp, layer_norm
 from fdjax.nn.weights import Init
-from fdjax.runtime.score.images import IMAGENET_MEAN, IMAGENET_STD
 
 PATCH = 14
 
@@ -29,6 +30,10 @@ class TrunkShape:
     @property
     def grid(self) -> int:
         return self.image_size // PATCH
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "TrunkShape":
+        return cls(**{**config, "blocks": tuple(config["blocks"])})
 
 
 class Block(nnx.Module):
@@ -54,15 +59,10 @@ class Dinov2(nnx.Module):
         self.blocks = nnx.List([Block(shape, dtype, init) for _ in range(max(shape.blocks))])
         self.shape = shape
 
-    def __call__(self, images: UInt8[Array, "batch size size 3"]) -> Float[Array, "batch grid grid feature"]:
+    def __call__(self, pixels: Float[Array, "batch size size 3"]) -> Float[Array, "batch grid grid feature"]:
         """The patch tokens of the chosen blocks, concatenated. The residual stream is float32."""
-        batch, grid = len(images), self.shape.grid
-        # A patch's rows move whole and as bytes; an innermost axis of three colours would not vectorise.
-        pixels = images.reshape(batch, grid, PATCH, grid, -1).swapaxes(2, 3).reshape(batch, grid**2, -1)
-        mean, deviation = (
-            np.tile(np.array(each, np.float32), (1, 1, PATCH**2)) for each in (IMAGENET_MEAN, IMAGENET_STD)
-        )
-        patches = (pixels / 255 - mean) / deviation
+        batch, grid = len(pixels), self.shape.grid
+        patches = pixels.reshape(batch, grid, PATCH, grid, -1).swapaxes(2, 3).reshape(batch, grid**2, -1)
         prefix = jnp.repeat(self.prefix[...], batch, axis=0)
         x = jnp.concatenate([prefix, self.patches(patches) + self.positions[...]], axis=1)
         outputs = []

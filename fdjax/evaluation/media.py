@@ -74,7 +74,7 @@ def pack(
         "scores": _rounded(curve.scores),
         "levels": None if levels is None else _rounded(levels),
         "alarms": threshold.alarms(curve.scores).tolist() if threshold else None,
-        "channels": curve.channels,
+        "channels": curve.top_channels,
         "progress": None if curve.progress is None else _rounded(curve.progress.round(3)),
         "done": None if curve.done is None else curve.done.tolist(),
         "grid": heat.shape[2:],

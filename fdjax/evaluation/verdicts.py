@@ -111,7 +111,7 @@ def judge(entry: Entry, threshold: Threshold | None) -> Verdict:
         alarm_frame=int(curve.frames[alarms[0]]) if alarms else None,
         detection_frame=detection,
         time_to_alarm=None if detection is None or onset is None else (detection - onset) / curve.fps,
-        channel=curve.channels[(hits or alarms or [top])[0]],
+        channel=curve.top_channels[(hits or alarms or [top])[0]],
     )
 
 

@@ -1,6 +1,7 @@
 """A module's variables as arrays by dotted name, which is how they are stored."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import TypeVar
 
 import jax
@@ -11,21 +12,33 @@ from fdjax.errors import UserError
 
 Module = TypeVar("Module", bound=nnx.Module)
 Tensors = dict[str, np.ndarray]
-Init = Callable[[tuple[int, ...], float], np.ndarray]
-"""Normal numbers of a shape and a deviation.
 
-From NumPy: jax.random takes seconds to compile for every shape.
-"""
+
+class Init:
+    """The source of a module's first weights. Without a seed it gives zeros, for stored ones to replace."""
+
+    def __init__(self, seed: int | None) -> None:
+        self._seed, self._random = seed, np.random.default_rng(seed or 0)
+
+    def __call__(self, shape: tuple[int, ...], deviation: float) -> np.ndarray:
+        """Normal numbers, from NumPy: jax.random takes seconds to compile for every shape."""
+        if self._seed is None:
+            return np.zeros(shape, np.float32)
+        return deviation * self._random.standard_normal(shape, np.float32)
+
+    @cached_property
+    def rngs(self) -> nnx.Rngs:
+        """For Flax's own layers."""
+        return nnx.Rngs(self._seed or 0)
 
 
 def initialised(build: Callable[[Init], Module], seed: int) -> Module:
-    random = np.random.default_rng(seed)
-    return build(lambda shape, deviation: deviation * random.standard_normal(shape, np.float32))
+    return build(Init(seed))
 
 
 def restored(build: Callable[[Init], Module], tensors: Mapping[str, np.ndarray]) -> Module:
     """Every variable gets its tensor, and every tensor its variable."""
-    graph, state = nnx.split(build(lambda shape, _: np.zeros(shape, np.float32)))
+    graph, state = nnx.split(build(Init(None)))
     wanted = {name: leaf.shape for name, leaf in _named(state).items()}
     given = {name: tensor.shape for name, tensor in tensors.items()}
     if wanted != given:

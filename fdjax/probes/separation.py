@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from sklearn.linear_model import RidgeCV
 
-from fdjax.data.rollouts import Rollout
 from fdjax.evaluation.metrics import Estimate, widened_auroc
+from fdjax.probes.pool import Rollout
 from fdjax.probes.summaries import summarise
 
 Verdict = Literal["go", "no-go", "inconclusive"]

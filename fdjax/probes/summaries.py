@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from fdjax.data.rollouts import mean_and_deviation
+from fdjax.probes.pool import mean_and_deviation
 
 _RANDOM_UNITS = 256
 _LATE_SHARE = 0.25

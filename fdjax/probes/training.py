@@ -14,34 +14,33 @@ from fdjax.cluster.devices import data_mesh
 from fdjax.config.loading import override
 from fdjax.config.settings import Settings
 from fdjax.data.demonstrations import without_demonstrations
-from fdjax.data.episodes import Dataset, Episode
-from fdjax.data.rollouts import Pool, Recorded, Rollout, is_perturbed, mean_and_deviation, vectors_digest
+from fdjax.data.episodes import Dataset, DatasetLike, Episode
+from fdjax.data.labels import LabelsLike
+from fdjax.data.rollouts import is_perturbed, vectors_digest
 from fdjax.data.selection import Episodes
-from fdjax.data.splits import near_duplicates, split
 from fdjax.data.windows.batches import Batches, EpisodeSource
-from fdjax.detectors.world_model.layouts import WindowShape
 from fdjax.errors import UserError
 from fdjax.nn.weights import Tensors, initialised, tensors_of
+from fdjax.probes.near_duplicates import near_duplicates
 from fdjax.probes.networks import LstmProbe, MlpProbe, Network, ProbeExample, probe_loss, tick_weights
-from fdjax.runs.folder import LeftOut, Record, Recording, Run, claimed, open_run, package_versions
+from fdjax.probes.pool import Pool, Recorded, Rollout, mean_and_deviation, split
+from fdjax.runs.folder import RunFolder
 from fdjax.runs.members import write_member
+from fdjax.runs.record import LeftOut, Record, Recording, package_versions
 from fdjax.runtime.score.members import Card
 from fdjax.runtime.score.probe import LEAST_UNIT, Limits, Probe, standardised
-from fdjax.runtime.score.robot import RobotSpec
 from fdjax.runtime.score.scales import Scale
-from fdjax.storage import mirror
 from fdjax.storage.files import digest
 from fdjax.training.loop import BatchRange, Fit, check_batch, fit
 
 _log = logging.getLogger(__name__)
 
-_NO_JOINTS = RobotSpec((), (), (), (), (), (), (), (), ())
 _LEAST_DEVIATION_SHARE = 0.01
 _PADDED_TO = 16
 
 
-Labels = str | Path | Sequence[str | Path] | None
-"""A file for each dataset, unless they all have labels of their own."""
+ProbeLabels = LabelsLike | Sequence[LabelsLike] | None
+"""For each dataset, unless they all have labels of their own."""
 
 
 class ProbePlan(NamedTuple):
@@ -52,10 +51,10 @@ class ProbePlan(NamedTuple):
 
 
 def plan_probe(
-    roots: Sequence[str | Path], settings: Settings, *, labels: Labels, episodes: Episodes
+    roots: Sequence[DatasetLike], settings: Settings, *, labels: ProbeLabels, episodes: Episodes
 ) -> ProbePlan:
     """All of training's checks that need no device."""
-    files = [labels] if isinstance(labels, str | Path) else list(labels or ())
+    files = [labels] if isinstance(labels, str | Path | Mapping) else list(labels or ())
     _check(settings, len(roots), len(files))
     rate = min(settings.data.rate, *(Dataset(root, settings.data).info.fps for root in roots))
     settings = override(settings, {"data.rate": rate})
@@ -66,16 +65,16 @@ def plan_probe(
 
 
 def train_probe(
-    roots: Sequence[str | Path], folder: Path, settings: Settings, *, labels: Labels, episodes: Episodes
-) -> Run:
+    roots: Sequence[DatasetLike], folder: Path, settings: Settings, *, labels: ProbeLabels, episodes: Episodes
+) -> Record:
     if hosts.count() > 1:
         raise UserError("A probe is small, and trains on one host. Start it on one.")
     check_batch(settings.probe, "probe", data_mesh())
     record, pool, trained, held_out = plan_probe(roots, settings, labels=labels, episodes=episodes)
-    with claimed(folder, record) as run:
+    with RunFolder(folder, record, record.settings).writing() as run:
         if run.finished:
             _log.info("%s is already trained.", folder)
-            return run
+            return run.record
         about, tensors = fit_probe(trained, held_out, run.settings, folder, pool.rollouts)
         probe = Probe(about, tensors)
         scale = Scale.fit(
@@ -88,9 +87,7 @@ def train_probe(
         }
         card = Card("probe", about, run.settings.data.rate, scale, tuple(sorted(seen)), features=run.views)
         write_member(run.tensor_file("detector"), card, tensors)
-        mirror.push(folder)
-        mirror.remove(folder / "checkpoints")
-    return open_run(folder)
+    return run.record
 
 
 def fit_probe(
@@ -173,14 +170,9 @@ def _sides(pool: Pool, settings: Settings) -> tuple[list[Recorded], list[Recorde
 
 
 def _describe(settings: Settings, pool: Pool, trained: list[Recorded], held_out: list[Recorded]) -> Record:
-    features = trained[0].vectors.shape[1]
     return Record(
         versions=package_versions(),
         settings=settings,
-        robot=_NO_JOINTS,
-        trunk=None,
-        features=features,
-        window=WindowShape(cameras=1, rows=1, columns=1, channels=features, action_features=0),
         inputs=digest([(vectors_digest(item.vectors), item.success, item.family) for item in pool.rollouts]),
         trained=tuple(Recording.of(item.episode, item.fingerprint) for item in trained),
         held_out=tuple(Recording.of(item.episode, item.fingerprint) for item in held_out),

@@ -26,7 +26,7 @@ from fdjax.runtime.score.progress import ProgressEstimator
 from fdjax.runtime.score.scales import Scale
 from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.verdict import Fault
-from fdjax.scoring.scorer import Scorer
+from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.training.loop import Fit, fit
 
 _RESIDENT_BYTES = 512 * 2**20
@@ -59,7 +59,7 @@ class Fitted:
         return ProgressEstimator(self.settings, self.tensors)
 
     def accuracy(
-        self, scorer: Scorer, examples: Sequence[LabelledProgress]
+        self, scorer: BatchScorer, examples: Sequence[LabelledProgress]
     ) -> tuple[Accuracy | None, Accuracy | None]:
         """On the successes, and on the failures."""
         curves: dict[bool, list[tuple[Values, Values]]] = {True: [], False: []}
@@ -70,7 +70,7 @@ class Fitted:
 
 
 def fit_estimator(
-    scorer: Scorer,
+    scorer: BatchScorer,
     settings: ProgressSettings,
     seed: int,
     trained: Sequence[LabelledProgress],
@@ -114,7 +114,7 @@ def fit_estimator(
     return Fitted(own, tensors, Scale(centre, max(unit, _LEAST_UNIT) / _CHANNEL_WEIGHT))
 
 
-def follow(estimator: Member, scorer: Scorer, episode: Episode) -> Followed:
+def follow(estimator: Member, scorer: BatchScorer, episode: Episode) -> Followed:
     """At every tick, from the first."""
     rows = tick_rows(episode, scorer.run.settings.model)
     trajectory = scorer.trajectory(episode, rows)
@@ -128,7 +128,7 @@ def follow(estimator: Member, scorer: Scorer, episode: Episode) -> Followed:
     return Followed(rows, progress, done, shortfall)
 
 
-def _source(scorer: Scorer, examples: Sequence[LabelledProgress]) -> EpisodeSource[Labelled]:
+def _source(scorer: BatchScorer, examples: Sequence[LabelledProgress]) -> EpisodeSource[Labelled]:
     rows = [tick_rows(item.labelled.episode, scorer.run.settings.model) for item in examples]
     counts, shape = [len(own) for own in rows], scorer.run.record.window
     resident = (

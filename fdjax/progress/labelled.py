@@ -3,11 +3,10 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 from fdjax.data.episodes import Episode
-from fdjax.data.labels import own_label, read_labels
+from fdjax.data.labels import LabelsLike, own_label, read_labels
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.progress_bar import track
@@ -25,7 +24,7 @@ class LabelledEpisode:
 
 
 def with_outcomes(
-    episodes: Sequence[Episode], labels: str | Path | None, all_successful: bool
+    episodes: Sequence[Episode], labels: LabelsLike | None, all_successful: bool
 ) -> list[LabelledEpisode]:
     if labels is not None and all_successful:
         raise UserError("Give --labels or --all-successful, not both.")

@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import WindowShape
 from fdjax.nn.layers import Linear, Mlp, layer_norm
 from fdjax.nn.weights import Init
 from fdjax.runtime.score.progress import LAGS, TASK_FEATURES, lagged

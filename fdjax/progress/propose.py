@@ -7,13 +7,15 @@ import numpy as np
 
 from fdjax.config.loading import Overrides, override
 from fdjax.config.settings import Settings
-from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.episodes import Dataset, DatasetLike, Episode
+from fdjax.data.labels import LabelsLike
 from fdjax.data.selection import Episodes
 from fdjax.data.writing.stills import encode_jpeg
 from fdjax.errors import EpisodeError, UserError
 from fdjax.progress.endpoint import Endpoint
 from fdjax.progress.labelled import with_outcomes
 from fdjax.progress.proposal import Proposal, ask_for_plan, write_proposal
+from fdjax.runtime.plugins import Plugins, add_plugins
 from fdjax.storage.files import check_outside
 
 _PICTURES, _SIDES = range(3, 65), range(32, 2049)
@@ -22,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 def propose_stages(
-    dataset: str | Path,
+    dataset: DatasetLike,
     out: str | Path,
     *,
     endpoint: str,
@@ -31,10 +33,11 @@ def propose_stages(
     pictures: int = 12,
     size: int = 384,
     timeout: float = 300.0,
-    labels: str | Path | None = None,
+    labels: LabelsLike | None = None,
     all_successful: bool = False,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
+    plugins: Plugins = (),
 ) -> Proposal:
     """Send each task's text, and `pictures` frames of one of its successes, to `endpoint`. Write the answers.
 
@@ -46,6 +49,7 @@ def propose_stages(
             raise UserError(f"--{name} is {value}. Give a number from {allowed[0]} to {allowed[-1]}.")
     if path.exists():
         raise UserError(f"{path} exists, and may hold your edits. Move it, or give --out another name.")
+    add_plugins(plugins)
     opened = Dataset(dataset, override(Settings(), overrides or {}).data, joints=False)
     check_outside(path, opened.root)
     view = opened.view_key(camera or opened.default_camera())

@@ -13,7 +13,8 @@ from jaxtyping import Shaped
 from fdjax.config.loading import Overrides, override
 from fdjax.config.progress import StageSource
 from fdjax.config.settings import Settings
-from fdjax.data.episodes import Dataset
+from fdjax.data.episodes import Dataset, DatasetLike
+from fdjax.data.labels import LabelsLike
 from fdjax.data.selection import Episodes
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError, UserError
@@ -25,9 +26,10 @@ from fdjax.progress.proposal import Proposal, TaskStages, read_proposal
 from fdjax.progress.space import Examples, Walk, points_of, subgoal_distances
 from fdjax.progress.table_files import check_replaceable, write_table
 from fdjax.progress.tables import stage_table
-from fdjax.runs.folder import open_run
+from fdjax.runs.folder import RunFolder, RunLike
+from fdjax.runtime.plugins import Plugins, add_plugins
 from fdjax.runtime.score.trajectory import Motion
-from fdjax.scoring.scorer import Scorer
+from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.storage.files import check_outside
 
 _log = logging.getLogger(__name__)
@@ -51,22 +53,26 @@ class _Seen(NamedTuple):
 
 
 def find_stages(
-    dataset: str | Path,
+    dataset: DatasetLike,
     out: str | Path,
     *,
-    run: str | Path | None = None,
+    run: RunLike | None = None,
     source: StageSource = "auto",
     proposal: str | Path | None = None,
     gripper: Sequence[int] = (),
-    labels: str | Path | None = None,
+    labels: LabelsLike | None = None,
     all_successful: bool = False,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
+    plugins: Plugins = (),
 ) -> Stages:
     """Write the table that `label_progress` reads. All but a simulator's columns need a `run`'s latents."""
     path = Path(out)
     check_replaceable(path, None)
-    scorer = None if run is None else Scorer(open_run(run, overrides))
+    allowed = add_plugins(plugins)
+    scorer = (
+        None if run is None else BatchScorer(RunFolder.open(run, overrides, allowed).required_camera_model())
+    )
     if scorer is None:
         chosen = Dataset(dataset, override(Settings(), overrides or {}).data).episodes(episodes)
     else:
@@ -84,7 +90,7 @@ def find_stages(
 
 def staged(
     labelled_episodes: Sequence[LabelledEpisode],
-    scorer: Scorer | None,
+    scorer: BatchScorer | None,
     source: StageSource = "auto",
     proposal: Proposal | None = None,
     gripper: Sequence[int] = (),
@@ -129,7 +135,7 @@ def _best_source(labelled_episodes: Sequence[LabelledEpisode]) -> StageSource:
 
 
 def _walks(
-    labelled_episodes: Sequence[LabelledEpisode], scorer: Scorer, annotated: bool
+    labelled_episodes: Sequence[LabelledEpisode], scorer: BatchScorer, annotated: bool
 ) -> dict[str, dict[Walk, _Seen]]:
     """By task."""
 

@@ -3,13 +3,16 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fdjax.cluster.devices import data_mesh
 from fdjax.config.loading import Overrides, override
 from fdjax.config.settings import Settings
-from fdjax.data.episodes import Episode
+from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.labels import LabelsLike
 from fdjax.data.selection import Episodes
+from fdjax.data.splits import split_by_family
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import UserError
 from fdjax.progress.accuracy import Accuracy
@@ -18,11 +21,11 @@ from fdjax.progress.fitting import LabelledProgress, fit_estimator
 from fdjax.progress.labelled import LabelledEpisode, embed_ahead, usable, with_outcomes
 from fdjax.progress.stages import staged
 from fdjax.progress.tables import FrameTable
-from fdjax.runs.folder import claimed, open_run
-from fdjax.runs.members import is_probe, latents_digest, member_file, open_ensemble, read_fusion, write_member
+from fdjax.runs.folder import RunFolder, RunLike
+from fdjax.runs.members import latents_digest, member_file, read_fusion, write_member
+from fdjax.runtime.plugins import Plugins
 from fdjax.runtime.score.members import Card
-from fdjax.scoring.scorer import Scorer
-from fdjax.storage import mirror
+from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.storage.files import digest
 from fdjax.training.loop import check_batch
 
@@ -40,28 +43,29 @@ class TrainedEstimator:
 
 
 def train_progress(
-    run: str | Path,
-    dataset: str | Path,
+    run: RunLike,
+    dataset: DatasetLike,
     *,
     table: str | Path | None = None,
-    labels: str | Path | None = None,
+    labels: LabelsLike | None = None,
     all_successful: bool = False,
     episodes: Episodes = None,
-    demos: Sequence[str | Path] = (),
+    demos: Sequence[DatasetLike] = (),
     seed: int | None = None,
     replace: bool = False,
     overrides: Overrides | None = None,
+    plugins: Plugins = (),
 ) -> TrainedEstimator:
     """The run's scores and thresholds stay as they are.
 
     `table`, from `find_stages` or `label_progress`, gives `dataset`'s outcomes and progress; without one,
     `find_stages` is run with its defaults. `demos` are further datasets, of successes.
     """
-    opened = open_run(run, overrides)
+    opened = RunFolder.open(run, overrides, plugins)
     settings, path = opened.settings, member_file(opened, "progress")
-    if is_probe(opened) or read_fusion(opened):
+    if opened.camera_model is None or read_fusion(opened):
         raise UserError(f"{run} is a probe, or is fused. Train the estimator on the world model's own run.")
-    scorer = Scorer(opened, open_ensemble(opened, {}, None))
+    scorer = BatchScorer(opened.camera_model)
     seed = settings.seed if seed is None else override(settings, {"seed": seed}).seed
     check_batch(settings.progress, "progress", data_mesh())
     if path.exists() and not replace:
@@ -86,16 +90,14 @@ def train_progress(
     checkpoints = opened.folder / "checkpoints" / digest(inputs, seed, settings.progress.model_dump())
     seen = (*known, *sorted({item.labelled.episode.meta.family for item in known.values()} - {""}))
     logs, rate = opened.folder / "logs/progress", settings.data.rate
-    with claimed(opened.folder, opened.record):
+    with opened.writing():
         fitted = fit_estimator(scorer, settings.progress, seed, trained, development, checkpoints, logs)
-        card = Card("progress", fitted.settings, rate, fitted.scale, seen, latents_digest(opened))
+        card = Card("progress", fitted.settings, rate, fitted.scale, seen, latents_digest(scorer.run))
         write_member(path, card, fitted.tensors)
-        mirror.push(opened.folder)
-        mirror.remove(checkpoints.parent)
     return TrainedEstimator(path, len(trained), len(development), *fitted.accuracy(scorer, development))
 
 
-def _examples(scorer: Scorer, labelled_episodes: Sequence[LabelledEpisode]) -> list[LabelledProgress]:
+def _examples(scorer: BatchScorer, labelled_episodes: Sequence[LabelledEpisode]) -> list[LabelledProgress]:
     """Only failures need stages."""
     if scorer.run.settings.progress.failure_aware and not all(
         labelled.success for labelled in labelled_episodes
@@ -129,7 +131,7 @@ def _from_table(table: FrameTable, episodes: Sequence[Episode], whole: bool) -> 
     return examples
 
 
-def _by_fingerprint(scorer: Scorer, examples: Sequence[LabelledProgress]) -> dict[str, LabelledProgress]:
+def _by_fingerprint(scorer: BatchScorer, examples: Sequence[LabelledProgress]) -> dict[str, LabelledProgress]:
     """Those that can be embedded, and each recording once."""
 
     def embedded(labelled: LabelledEpisode) -> str:
@@ -145,18 +147,19 @@ def _split(
     known: Mapping[str, LabelledProgress], settings: Settings
 ) -> tuple[list[LabelledProgress], list[LabelledProgress]]:
     """To train on, and for development: the same share of successes and of failures, chosen by content."""
-    trained: list[LabelledProgress] = []
-    development: list[LabelledProgress] = []
-    ordered = [known[key] for key in sorted(known, key=lambda key: digest(settings.seed, key))]
-    for success in (True, False):
-        group = [item for item in ordered if item.labelled.success == success]
-        if success and len(group) < 2:
-            raise UserError(
-                "The estimator needs at least 2 different successes. Give it more: 40 is a good start."
-            )
-        count = min(
-            round(len(group) * settings.data.held_out_share), settings.data.max_held_out, len(group) - 1
+    order = partial(digest, settings.seed)
+    sides = split_by_family(
+        sorted(known, key=order),
+        settings.data.held_out_share,
+        lambda key: known[key].labelled.episode.meta.family or key,
+        order,
+        lambda key: known[key].labelled.success,
+        settings.data.max_held_out,
+    )
+    trained, development = ([known[key] for key in side] for side in sides)
+    if not all(any(item.labelled.success for item in side) for side in (trained, development)):
+        raise UserError(
+            "The estimator needs at least 2 different successes, where siblings count as one. Give it more: "
+            "40 is a good start."
         )
-        trained += group[max(count, success) :]
-        development += group[: max(count, success)]
     return trained, development

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from fdjax.config.loading import Overrides
-from fdjax.data.episodes import Episode
-from fdjax.data.labels import read_labels
+from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.labels import LabelsLike, read_labels
 from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.curves import Unscored
@@ -21,8 +21,10 @@ from fdjax.progress.labelled import embed_ahead
 from fdjax.progress.rules import Summary, quality
 from fdjax.progress.table_files import check_replaceable, write_table
 from fdjax.progress_bar import track
-from fdjax.runs.folder import open_run
-from fdjax.scoring.scorer import Scorer
+from fdjax.runs.folder import RunFolder, RunLike
+from fdjax.runs.members import member_files, open_ensemble
+from fdjax.runtime.plugins import Plugins
+from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.storage.files import check_outside, read_text, write_text
 
 _RANKING, _LIST = "ranking.csv", "episodes.txt"
@@ -64,15 +66,16 @@ class Ranked:
 
 
 def detect_by_progress(
-    run: str | Path,
-    dataset: str | Path,
+    run: RunLike,
+    dataset: DatasetLike,
     *,
-    labels: str | Path | None = None,
+    labels: LabelsLike | None = None,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
+    plugins: Plugins = (),
 ) -> Detected:
     """Judge whole episodes by the published rule. It has no calibration, and no bound on false alarms."""
-    scorer = Scorer(open_run(run, overrides))
+    scorer = BatchScorer(RunFolder.open(run, overrides, plugins).required_camera_model())
     chosen = scorer.select(dataset, episodes)
     known = read_labels(chosen, labels)
     judged, unscored = _judge(scorer, chosen)
@@ -84,13 +87,14 @@ def detect_by_progress(
 
 
 def rank_by_progress(
-    run: str | Path,
-    dataset: str | Path,
+    run: RunLike,
+    dataset: DatasetLike,
     out: str | Path,
     *,
     top: int | None = None,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
+    plugins: Plugins = (),
 ) -> Ranked:
     """Write ranking.csv into the folder `out`, and episodes.txt with the ids of the `top` best.
 
@@ -98,7 +102,11 @@ def rank_by_progress(
     """
     if top is not None and top < 1:
         raise UserError(f"--top is {top}. Give a number of episodes.")
-    scorer, ranking, listing = Scorer(open_run(run, overrides)), Path(out) / _RANKING, Path(out) / _LIST
+    scorer, ranking, listing = (
+        BatchScorer(RunFolder.open(run, overrides, plugins).required_camera_model()),
+        Path(out) / _RANKING,
+        Path(out) / _LIST,
+    )
     selected = scorer.select(dataset, episodes)
     check_outside(ranking, selected[0].dataset.root)
     check_replaceable(ranking, ("rank", "episode_index", "net_progress"))
@@ -135,11 +143,14 @@ def rank_by_progress(
     )
 
 
-def _judge(scorer: Scorer, episodes: Sequence[Episode]) -> tuple[tuple[Judged, ...], tuple[Unscored, ...]]:
-    run, estimator = scorer.run, scorer.ensemble.members.get("progress")
-    if estimator is None:
+def _judge(
+    scorer: BatchScorer, episodes: Sequence[Episode]
+) -> tuple[tuple[Judged, ...], tuple[Unscored, ...]]:
+    run = scorer.run
+    ensemble = open_ensemble(run, member_files(run), None)
+    if (estimator := ensemble.members.get("progress")) is None:
         raise UserError(f"{run.folder} has no progress estimator. Add one with `fdjax progress train`.")
-    seen, judged, unscored = set(scorer.ensemble.cards["progress"].seen), [], []
+    seen, judged, unscored = set(ensemble.cards["progress"].seen), [], []
     embed_ahead(scorer.encoder, episodes)
     for episode in track(episodes, "Estimating progress"):
         try:

@@ -1,7 +1,4 @@
-"""Thresholds as a run stores them.
-
-Each belongs to the weights, score settings and precision it was made with.
-"""
+"""Thresholds as a run stores them. Each belongs to the weights, code and settings that it was made with."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,85 +8,112 @@ from pydantic import BaseModel, ValidationError
 
 from fdjax.config.loading import describe, differences
 from fdjax.errors import UserError
-from fdjax.runs.folder import Recording, Run
-from fdjax.runs.members import is_probe, read_fusion
+from fdjax.runs.folder import RunFolder
+from fdjax.runs.members import read_fusion
+from fdjax.runs.record import Recording
+from fdjax.runtime.score.calibration import ANY_TASK, Calibration
+from fdjax.runtime.score.channels.choice import channel_classes, outside_code
+from fdjax.runtime.score.channels.protocol import Channel
+from fdjax.runtime.score.channels.state import state_path, unfitted
 from fdjax.runtime.score.conformal import Threshold
-from fdjax.runtime.score.readout import REVISION, Scales
+from fdjax.runtime.score.migrations import FORMAT_2_CHANNELS, named_scales
+from fdjax.runtime.score.readout import REVISION
+from fdjax.runtime.score.scales import Scales
 from fdjax.storage import mirror
 from fdjax.storage.files import digest, file_digest, read_json, write_text
 
-ANY_TASK = ""
 
-
-class Calibration(BaseModel, frozen=True):
+class CalibrationRecord(BaseModel, frozen=True):
     made_with: dict[str, Any]
-    scales: Scales
+    scales: Scales | None
     """Those that the scores were made with, so that rounding on another machine cannot move them."""
-    alpha: float
-    band: bool
-    per_task: bool
-    thresholds: dict[str, Threshold]
+    calibration: Calibration
     episodes: tuple[Recording, ...]
     source: str = ""
     """Where those episodes were, for an export that must score them again in float32."""
     sweep: dict[str, tuple[float, ...]] = {}
     """Each threshold's height at every alpha of the alpha-swept area, if there were enough episodes."""
 
-    def threshold(self, task: str) -> Threshold:
-        if self.per_task and task not in self.thresholds:
-            raise UserError(
-                f"The thresholds are per task, and there is none for {task!r}. Calibrate on episodes of "
-                "every task, or without --per-task."
-            )
-        return self.thresholds[task if self.per_task else ANY_TASK]
-
     def swept(self, task: str) -> list[Threshold]:
-        heights = self.sweep.get(task if self.per_task else ANY_TASK, ())
-        return [replace(self.threshold(task), height=height) for height in heights]
+        heights = self.sweep.get(task if self.calibration.per_task else ANY_TASK, ())
+        return [replace(self.calibration.threshold(task), height=height) for height in heights]
 
 
-def made_with(run: Run) -> dict[str, Any]:
+def made_with(run: RunFolder) -> dict[str, Any]:
     """All that a score depends on, apart from the episode."""
-    if is_probe(run):
+    if (model := run.camera_model) is None:
         return {"weights": file_digest(run.tensor_file("detector"))}
-    fusion = read_fusion(run)
-    parts = ("vae", "detector", "held_out", "reference", *(("trunk",) if run.record.trunk else ()))
+    fusion, kinds = read_fusion(run), channel_classes(run.settings.score.channels)
+    files = [
+        *map(run.tensor_file, ("vae", "detector", "held_out")),
+        *dict.fromkeys(_fitted(run, kind) for kind in kinds),
+        *([] if model.record.trunk is None else [run.tensor_file("trunk")]),
+    ]
+    code = {f"channel {kind.name}": [outside_code(kind)] for kind in kinds if outside_code(kind)}
+    code |= {"trunk": model.outside_code("trunk"), "detector": model.outside_code("detector")}
+    outside = {f"of the {part}": found[0] for part, found in code.items() if found}
     return {
-        "weights": digest(
-            [file_digest(run.tensor_file(part)) for part in parts], *([fusion.model_dump()] if fusion else ())
-        ),
+        "weights": digest(list(map(file_digest, files)), *([fusion.model_dump()] if fusion else ())),
         "readout_revision": REVISION,
-        "score": run.settings.score.model_dump(),
+        "score": run.settings.score.model_dump(mode="json"),
         "compute": {"precision": run.settings.compute.precision},
-    }
+    } | ({"code": outside} if outside else {})
 
 
-def store_calibration(run: Run, calibration: Calibration) -> None:
-    path = _path(run, calibration.made_with)
-    write_text(path, calibration.model_dump_json(indent=1))
+def conditions_digest(conditions: dict[str, Any]) -> str:
+    """Names a threshold, here and on the robot. Formats 1 and 2 named theirs without their channels."""
+    score = conditions.get("score", {})
+    if score.get("channels") == list(FORMAT_2_CHANNELS):
+        return digest(conditions | {"score": {name: score[name] for name in score.keys() - {"channels"}}})
+    return digest(conditions)
+
+
+def store_calibration(run: RunFolder, record: CalibrationRecord) -> None:
+    path = _path(run, record.made_with)
+    write_text(path, record.model_dump_json(indent=1))
     mirror.push(path)
 
 
-def find_calibration(run: Run, wanted: dict[str, Any]) -> Calibration | None:
+def find_calibration(run: RunFolder, wanted: dict[str, Any]) -> CalibrationRecord | None:
     path = _path(run, wanted)
-    return _read(path) if path.is_file() else None
+    return _read(run, path) if path.is_file() else None
 
 
-def check_no_other(run: Run, wanted: dict[str, Any]) -> None:
+def check_no_other(run: RunFolder, wanted: dict[str, Any]) -> None:
     """A calibrated run must not give scores without alarms because one setting differs."""
     for path in sorted(_path(run, wanted).parent.glob("*.json")):
         raise UserError(
-            f"The threshold of {run.folder} was made under other conditions: there, "
-            f"{differences(_read(path).made_with, wanted)}. Use the same settings, or calibrate with these."
+            f"The threshold of {run} was made under other conditions: there, "
+            f"{differences(_read(run, path).made_with, wanted)}. Use the same settings, or calibrate with "
+            "these."
         )
 
 
-def _path(run: Run, conditions: dict[str, Any]) -> Path:
-    return run.folder / "calibrations" / f"{digest(conditions)}.json"
+def _fitted(run: RunFolder, kind: type[Channel]) -> Path:
+    if not (path := state_path(run.folder, kind)).is_file():
+        raise unfitted(run.folder, kind)
+    return path
 
 
-def _read(path: Path) -> Calibration:
+def _path(run: RunFolder, conditions: dict[str, Any]) -> Path:
+    return run.folder / "calibrations" / f"{conditions_digest(conditions)}.json"
+
+
+def _read(run: RunFolder, path: Path) -> CalibrationRecord:
+    stored = read_json(path)
     try:
-        return Calibration.model_validate(read_json(path))
-    except ValidationError as error:
-        raise UserError(f"{path} is damaged ({describe(error)}). Delete it and calibrate again.") from None
+        return CalibrationRecord.model_validate(
+            stored if "calibration" in stored else _from_format_2(run, stored)
+        )
+    except (ValueError, KeyError, TypeError) as error:
+        cause = describe(error) if isinstance(error, ValidationError) else repr(error)
+        raise UserError(f"{path} is damaged ({cause}). Delete it and calibrate again.") from None
+
+
+def _from_format_2(run: RunFolder, stored: dict[str, Any]) -> dict[str, Any]:
+    conditions, scales = stored["made_with"], None
+    if run.camera_model:
+        conditions = conditions | {"score": conditions["score"] | {"channels": list(FORMAT_2_CHANNELS)}}
+        scales = named_scales(stored["scales"], run.views)
+    calibration = Calibration.from_json(stored | {"episodes": len(stored["episodes"])})
+    return stored | {"made_with": conditions, "scales": scales, "calibration": calibration}

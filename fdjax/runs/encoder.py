@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Generic, TypeVar
 
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
@@ -16,12 +15,9 @@ from jaxtyping import Float, Float16
 from fdjax.cluster.devices import local_mesh
 from fdjax.data.episodes import Episode
 from fdjax.data.windows.augment import relit
-from fdjax.encoders.dinov2 import Dinov2
 from fdjax.encoders.vae import Vae, unit_features
 from fdjax.errors import EpisodeError
-from fdjax.nn.weights import Init, restored
-from fdjax.runs.folder import Run
-from fdjax.runs.tensor_files import read_tensors
+from fdjax.runs.folder import CameraModel
 from fdjax.runtime.score.images import prepare_image
 from fdjax.storage.cache import ArrayCache
 from fdjax.storage.cache_folder import cache_root
@@ -71,7 +67,7 @@ class _Order(Generic[Tag]):
 class Encoder:
     """Loads each network only when a frame needs it."""
 
-    def __init__(self, run: Run, mesh: Mesh | None = None) -> None:
+    def __init__(self, run: CameraModel, mesh: Mesh | None = None) -> None:
         self.run = run
         self._mesh = mesh or local_mesh()
         self.cache = ArrayCache(cache_root() / "latents")
@@ -79,9 +75,11 @@ class Encoder:
 
     @cached_property
     def trunk_key(self) -> str:
-        shape = self.run.record.trunk
-        weights = None if shape is None else (asdict(shape), file_digest(self.run.tensor_file("trunk")))
-        return digest(_REVISION, weights, self.run.settings.compute.precision)
+        run = self.run
+        weights = (
+            None if run.record.trunk is None else (run.record.trunk, file_digest(run.tensor_file("trunk")))
+        )
+        return digest(_REVISION, weights, run.settings.compute.precision, *run.outside_code("trunk"))
 
     def key(self, camera_frames: CameraFrames) -> str:
         return digest(self._key, camera_frames.key)
@@ -134,7 +132,7 @@ class Encoder:
         if trunk is None:
             return map(self._checked, camera_frames.episode.features(camera_frames.view, rows[start:stop]))
         images = camera_frames.episode.images(camera_frames.view, rows[start:stop])
-        prepared = (prepare_image(image, trunk.image_size) for image in images)
+        prepared = (prepare_image(image, self.run.settings.trunk.image_size) for image in images)
         return relit(prepared, int(camera_frames.key[:8], 16), start) if camera_frames.copy else prepared
 
     def features(self, frames: Iterable[np.ndarray]) -> Iterator[Features]:
@@ -142,34 +140,27 @@ class Encoder:
         for _, batches in read_ahead([(None, self._batched(frames))], threads=0, depth=2):
             yield from self.trunk(batches)
 
-    def build_vae(self, init: Init) -> Vae:
-        return Vae(self.run.record.feature_shape, self.run.settings.vae, self._dtype, init)
-
-    @property
-    def _dtype(self) -> jnp.dtype:
-        return jnp.dtype(self.run.settings.compute.precision)
-
     @cached_property
     def _key(self) -> str:
         return digest(self.trunk_key, file_digest(self.run.tensor_file("vae")))
 
     @cached_property
     def trunk(self) -> Inference:
-        shape, batch = self.run.record.trunk, self.run.settings.compute.batch
-        if shape is None:
+        trunk, batch = self.run.trunk(), self.run.settings.compute.batch
+        if trunk is None:
             return Inference(nnx.Module(), lambda _, features: unit_features(features), batch, self._mesh)
-        trunk = restored(partial(Dinov2, shape, self._dtype), read_tensors(self.run.tensor_file("trunk")))
-        return Inference(trunk, lambda trunk, images: unit_features(trunk(images)), batch, self._mesh)
+        return Inference(
+            trunk, lambda trunk, images: unit_features(trunk.features(images)), batch, self._mesh
+        )
 
     @cached_property
     def vae(self) -> Inference[Vae]:
-        vae = restored(self.build_vae, read_tensors(self.run.tensor_file("vae")))
-        return Inference(vae, Vae.__call__, self.run.settings.compute.batch, self._mesh)
+        return Inference(self.run.vae(), Vae.__call__, self.run.settings.compute.batch, self._mesh)
 
     @property
     def _frame_bytes(self) -> int:
-        record = self.run.record
-        return 3 * record.trunk.image_size**2 if record.trunk else 4 * math.prod(record.feature_shape)
+        record, side = self.run.record, self.run.settings.trunk.image_size
+        return 4 * math.prod(record.feature_shape) if record.trunk is None else 3 * side**2
 
     def _lacks(self, camera_frames: CameraFrames, known: Callable[[CameraFrames], Features | None]) -> bool:
         """Whether its frames must be read. Known features go into the cache here."""

@@ -1,111 +1,105 @@
 """A run folder. It describes itself and needs nothing outside, so it can be moved."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Literal, Self
 
-from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+import jax.numpy as jnp
 
 from fdjax.cluster import hosts
-from fdjax.config.loading import Overrides, describe, differences, flatten, override
+from fdjax.config.loading import Overrides, differences, flatten, normalised, override
 from fdjax.config.settings import Settings
-from fdjax.data.episodes import Episode
 from fdjax.data.windows.trajectories import Windowing
-from fdjax.detectors.world_model.layouts import WindowShape
-from fdjax.encoders.dinov2 import TrunkShape
+from fdjax.detectors.choice import build_detector, detector_class, no_camera_model
+from fdjax.detectors.protocol import Detector
+from fdjax.encoders.choice import trunk_class
+from fdjax.encoders.trunk import Trunk
+from fdjax.encoders.vae import Vae
 from fdjax.errors import UserError
-from fdjax.runtime.score.robot import RobotSpec
+from fdjax.nn.weights import Init, restored
+from fdjax.runs.lock import sole_writer
+from fdjax.runs.record import RECORD, CameraRecord, Record, parsed_record, read_record, write_record
+from fdjax.runs.tensor_files import read_tensors
+from fdjax.runtime.plugins import (
+    OUTSIDE_NAME,
+    Plugins,
+    add_plugins,
+    check_allowed,
+    code_digest,
+    import_named,
+    is_outside,
+)
+from fdjax.runtime.score.channels.choice import channel_classes, expanded
+from fdjax.runtime.score.channels.protocol import Channel
 from fdjax.storage import mirror
-from fdjax.storage.files import PARTIAL_SUFFIX, read_json, remove_partials, write_text
 
-FORMAT = 2
-"""Format 2 adds fields and settings to format 1. Their defaults are what a run without them did."""
-
-_RECORD, _LOCK = "run.json", ".lock"
-_PACKAGES = ("fdjax", "jax", "flax", "optax", "orbax-checkpoint", "diffrax", "grain", "numpy", "av")
-_READING = ("action_column", "state_column", "split", "fps", "demonstrations", "policy_column")
+_READING = ("reader", "action_column", "state_column", "split", "fps", "demonstrations", "policy_column")
 _OPEN_TO_CHANGE = ("score.", "compute.", "cluster.", "progress.", *(f"data.{name}" for name in _READING))
 
 
-class Recording(BaseModel, frozen=True):
-    """An episode, known by its content. The other fields are for people."""
+@dataclass(frozen=True, repr=False)
+class RunFolder:
+    """An optional camera model, and any number of members beside it."""
 
-    dataset: str
-    episode_index: int
-    fingerprint: str
-    family: str = ""
-    """What a rollout shares with its perturbed siblings."""
-
-    @classmethod
-    def of(cls, episode: Episode, fingerprint: str) -> "Recording":
-        name, meta = episode.dataset.name, episode.meta
-        return cls(dataset=name, episode_index=meta.index, fingerprint=fingerprint, family=meta.family)
-
-
-class LeftOut(BaseModel, frozen=True):
-    dataset: str
-    episode_index: int | None
-    """None for the whole dataset."""
-    reason: str
-
-
-class Ancestry(BaseModel, frozen=True):
-    """The run that this one started from."""
-
-    weights: str
-    """A digest."""
-    seen: tuple[str, ...]
-
-
-class Record(BaseModel, frozen=True):
-    """run.json."""
-
-    format: int = FORMAT
-    versions: dict[str, str]
-    settings: Settings
-    robot: RobotSpec
-    trunk: TrunkShape | None
-    """None where precomputed features take its place."""
-    features: int
-    """Their number per patch."""
-    window: WindowShape
-    inputs: str
-    """A digest of the frames and joints trained on."""
-    trained: tuple[Recording, ...]
-    held_out: tuple[Recording, ...]
-    left_out: tuple[LeftOut, ...]
-    rigs: dict[str, RobotSpec] = {}
-    """Each dataset's own statistics, if they are of many rigs. `robot` is then the typical one."""
-    ancestry: Ancestry | None = None
-
-    @property
-    def feature_shape(self) -> tuple[int, int, int]:
-        return self.window.rows, self.window.columns, self.features
-
-
-@dataclass(frozen=True)
-class Run:
     folder: Path
     record: Record
     settings: Settings
-    """The record's, with this command's overrides."""
+    """The record's, with the overrides that it was opened with."""
+
+    @classmethod
+    def open(cls, run: "RunLike", overrides: Overrides | None = None, plugins: Plugins = ()) -> Self:
+        """Open a finished run.
+
+        Args:
+            run: Its folder or its address in a bucket; or an open run, which keeps its overrides and plugins.
+            overrides: Settings by dotted name. Only how it scores and reads datasets can be changed.
+            plugins: The outside code that it may import: modules, `module:Name`s or .py files.
+        """
+        local, given, trusted = mirror.local_folder(str(run) if isinstance(run, RunFolder) else run), {}, []
+        if isinstance(run, RunFolder):
+            given, trusted = _changes(run.record.settings, run.settings), run.settings.outside_names
+        if (record := read_record(local)) is None:
+            raise UserError(
+                f"{run} is not a run: it has no {RECORD}. Give the --out folder of `fdjax train`."
+            )
+        settings = override(record.settings, given | normalised(overrides or {}))
+        if fixed := differences(_fixed(record.settings), _fixed(settings)):
+            raise UserError(f"Training fixed this: in {run}, {fixed}. Train a new run to change it.")
+        # A name that the caller typed is asked for.
+        typed = [match[0] for match in OUTSIDE_NAME.finditer(str(list((overrides or {}).values())))]
+        check_allowed(settings.outside_names, [*add_plugins(plugins), *trusted, *typed], run)
+        opened = cls(local, record, override(settings, {"score.channels": expanded(settings.score.channels)}))
+        if not opened.finished:
+            raise UserError(
+                f"{run} has not finished training. Run its `fdjax train` command again to resume."
+            )
+        return opened
+
+    def __str__(self) -> str:
+        return mirror.location_of(self.folder)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+    @cached_property
+    def camera_model(self) -> "CameraModel | None":
+        """None for a probe alone."""
+        record = self.record
+        return CameraModel(self.folder, record, self.settings) if isinstance(record, CameraRecord) else None
+
+    def required_camera_model(self) -> "CameraModel":
+        if self.camera_model is None:
+            raise no_camera_model(self.settings)
+        return self.camera_model
 
     @property
     def views(self) -> tuple[str, ...]:
+        """The cameras, or the features, that it watches."""
         return self.settings.data.cameras or self.settings.data.features
-
-    @property
-    def copies(self) -> range:
-        """Of each demonstration: 0 as recorded, and the relit ones. Precomputed features cannot be relit."""
-        return range(1 + (0 if self.settings.data.features else self.settings.augment.relit_copies))
-
-    @property
-    def windowing(self) -> Windowing:
-        return Windowing(self.settings.model, self.record.robot)
 
     @cached_property
     def seen(self) -> frozenset[str]:
@@ -123,102 +117,92 @@ class Run:
     def tensor_file(self, part: str) -> Path:
         return self.folder / f"{part}.safetensors"
 
+    @contextmanager
+    def writing(self) -> Iterator[Self]:
+        """The run, for this command alone: a new one, or the same one again with the record that it has.
 
-def package_versions() -> dict[str, str]:
-    return {name: version(name) for name in _PACKAGES}
+        If the block finishes, a bucket gets what was written, and the checkpoints go. It raises if another
+        writer took over meanwhile. The leading host's word counts, as the others may not see its disk.
+        """
+        hosts.agree("their settings or episodes", [self.settings.model_dump(), self.record.inputs])
+        with sole_writer(self.folder) if hosts.leading() else nullcontext():
+            stored = self._begun().model_dump_json().encode() if hosts.leading() else None
+            yield replace(self, record=parsed_record(json.loads(hosts.broadcast(stored))))
+            if hosts.leading():
+                mirror.push(self.folder)
+                mirror.remove(self.folder / "checkpoints")
+
+    def _begun(self) -> Record:
+        stored, record = read_record(self.folder), self.record
+        if stored is None:
+            write_record(self.folder, record)
+            return record
+        free: dict[str, Any] = {"cluster": True, "score": {"channels"}}
+        if changed := differences(*(each.settings.model_dump(exclude=free) for each in (stored, record))):
+            raise UserError(f"{self} holds a different run: there, {changed}. Give --out a new folder.")
+        if stored.inputs != record.inputs:
+            raise UserError(f"{self} holds a run on other episodes. Give --out a new folder.")
+        if stored.ancestry != record.ancestry:
+            raise UserError(f"{self} holds a run that started from other weights. Give --out a new folder.")
+        return stored
 
 
-def open_run(folder: str | Path, overrides: Overrides | None = None) -> Run:
-    """A finished run. Only how it scores can be overridden."""
-    local = mirror.local_folder(folder)
-    record = read_record(local)
-    if record is None:
-        raise UserError(
-            f"{folder} is not a run: it has no {_RECORD}. Give the --out folder of `fdjax train`."
+@dataclass(frozen=True, repr=False)
+class CameraModel(RunFolder):
+    """A run's trunk, VAE, detector and channels."""
+
+    record: CameraRecord
+
+    @property
+    def copies(self) -> range:
+        """Of each demonstration: 0 as recorded, and the relit ones. Precomputed features cannot be relit."""
+        return range(1 + (0 if self.settings.data.features else self.settings.augment.relit_copies))
+
+    @property
+    def windowing(self) -> Windowing:
+        return Windowing(self.settings.model, self.record.robot)
+
+    @cached_property
+    def channels(self) -> list[type[Channel]]:
+        """Those that give the score. None where it is the plain sum of the surprise."""
+        used = detector_class(self.settings).uses_channels and self.settings.score.readout == "channels"
+        return channel_classes(self.settings.score.channels) if used else []
+
+    def trunk(self) -> Trunk | None:
+        if self.record.trunk is None:
+            return None
+        kind, dtype = trunk_class(self.settings.trunk), jnp.dtype(self.settings.compute.precision)
+        return kind(self.record.trunk, read_tensors(self.tensor_file("trunk")), dtype)
+
+    def build_vae(self, init: Init) -> Vae:
+        return Vae(
+            self.record.feature_shape, self.settings.vae, jnp.dtype(self.settings.compute.precision), init
         )
-    run = Run(local, record, override(record.settings, overrides or {}))
-    stored, given = flatten(record.settings.model_dump()), flatten(run.settings.model_dump())
-    if fixed := differences(
-        stored, {name: given[name] for name in given if not name.startswith(_OPEN_TO_CHANGE)}
-    ):
-        raise UserError(f"Training fixed this: in {folder}, {fixed}. Train a new run to change it.")
-    if not run.finished:
-        raise UserError(f"{folder} has not finished training. Run its `fdjax train` command again to resume.")
-    return run
+
+    def vae(self) -> Vae:
+        return restored(self.build_vae, read_tensors(self.tensor_file("vae")))
+
+    def build_detector(self, init: Init) -> Detector:
+        return build_detector(self.record.window, self.settings, init)
+
+    def detector(self) -> Detector:
+        return restored(self.build_detector, read_tensors(self.tensor_file("detector")))
+
+    def outside_code(self, part: Literal["trunk", "detector"]) -> list[str]:
+        """The digest of the part's code, if that is from outside. What is cached for it depends on this."""
+        name = self.settings.detector if part == "detector" else self.settings.trunk.kind
+        return [code_digest(import_named(name))] if is_outside(name) else []
 
 
-def read_record(folder: Path) -> Record | None:
-    path = folder / _RECORD
-    if not path.is_file():
-        return None
-    stored = read_json(path)
-    if isinstance(stored, dict) and isinstance(stored.get("format"), int) and stored["format"] > FORMAT:
-        raise UserError(
-            f"{folder} has run format {stored['format']}, but this fdjax reads {FORMAT}. Upgrade it."
-        )
-    try:
-        return Record.model_validate(stored)
-    except ValidationError as error:
-        raise UserError(
-            f"{path} does not describe an fdjax run ({describe(error)}). Check the path."
-        ) from None
+RunLike = str | Path | RunFolder
+"""A run's folder or its address in a bucket, or an open run."""
 
 
-def write_record(folder: Path, record: Record) -> None:
-    write_text(folder / _RECORD, record.model_copy(update={"format": FORMAT}).model_dump_json(indent=1))
-    mirror.push(folder / _RECORD)
+def _fixed(settings: Settings) -> dict[str, object]:
+    values = flatten(settings.model_dump())
+    return {name: value for name, value in values.items() if not name.startswith(_OPEN_TO_CHANGE)}
 
 
-def check_usable(folder: Path) -> None:
-    """Refuse, before any work, a folder that holds something other than a run."""
-    if folder.is_file():
-        raise UserError(f"{folder} is a file. Give --out a new folder.")
-    if folder.is_dir() and read_record(folder) is None:
-        others = [path for path in folder.iterdir() if path.name != _LOCK and path.suffix != PARTIAL_SUFFIX]
-        if others:
-            raise UserError(
-                f"{folder} holds files that are not a run, such as {others[0].name}. Give --out a new folder."
-            )
-
-
-@contextmanager
-def claimed(folder: Path, record: Record) -> Iterator[Run]:
-    """The run, for this command alone: a new one, or the same one again to resume. The leading host's word
-    counts, as the others may not see its disk.
-    """
-    hosts.agree("their settings or episodes", [record.settings.model_dump(), record.inputs])
-    with _sole_writer(folder) if hosts.leading() else nullcontext():
-        stored = _begun(folder, record).model_dump_json().encode() if hosts.leading() else None
-        yield Run(folder, Record.model_validate_json(hosts.broadcast(stored)), record.settings)
-
-
-@contextmanager
-def _sole_writer(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK, blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise UserError(
-            f"Another process is training in {folder}. Wait for it, or give --out a new folder."
-        ) from None
-    try:
-        with mirror.sole_writer(folder):
-            remove_partials(folder)
-            yield
-    finally:
-        lock.release()
-
-
-def _begun(folder: Path, record: Record) -> Record:
-    stored, shown = read_record(folder), mirror.location_of(folder)
-    if stored is None:
-        write_record(folder, record)
-        return record
-    if changed := differences(*(each.settings.model_dump(exclude={"cluster"}) for each in (stored, record))):
-        raise UserError(f"{shown} holds a different run: there, {changed}. Give --out a new folder.")
-    if stored.inputs != record.inputs:
-        raise UserError(f"{shown} holds a run on other episodes. Give --out a new folder.")
-    if stored.ancestry != record.ancestry:
-        raise UserError(f"{shown} holds a run that started from other weights. Give --out a new folder.")
-    return stored
+def _changes(stored: Settings, given: Settings) -> dict[str, object]:
+    old = flatten(stored.model_dump())
+    return {name: value for name, value in flatten(given.model_dump()).items() if old.get(name) != value}

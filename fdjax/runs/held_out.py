@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fdjax.runs.folder import Run
+from fdjax.runs.folder import CameraModel
 from fdjax.runs.tensor_files import read_tensors, write_tensors
 from fdjax.runtime.score.trajectory import Motion, Trajectory
 
 _MAX_TICKS = 20_000
 
 
-def store_held_out(run: Run, trajectories: Iterable[Trajectory]) -> None:
+def store_held_out(run: CameraModel, trajectories: Iterable[Trajectory]) -> None:
     tensors, ticks = {}, 0
     for index, trajectory in enumerate(trajectories):
         if ticks > _MAX_TICKS:
@@ -22,7 +22,7 @@ def store_held_out(run: Run, trajectories: Iterable[Trajectory]) -> None:
     write_tensors(run.tensor_file("held_out"), tensors)
 
 
-def read_held_out(run: Run) -> list[Trajectory]:
+def read_held_out(run: CameraModel) -> list[Trajectory]:
     tensors = read_tensors(run.tensor_file("held_out"))
     return [
         Trajectory(

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from fdjax.config.detector import PROBES
 from fdjax.config.loading import describe
 from fdjax.errors import UserError
-from fdjax.runs.folder import Run
+from fdjax.runs.folder import CameraModel, RunFolder
 from fdjax.runtime.score.ensemble import UNSCALED, WORLD_MODEL, Ensemble
 from fdjax.runtime.score.members import Card, member_bytes, member_path
 from fdjax.runtime.score.scales import Scale
@@ -31,16 +30,12 @@ class Fusion(BaseModel, frozen=True):
     """The fingerprints and families of the episodes that `fuse` was given to scale on."""
 
 
-def is_probe(run: Run) -> bool:
-    return run.settings.detector in PROBES
-
-
-def member_file(run: Run, name: str) -> Path:
+def member_file(run: RunFolder, name: str) -> Path:
     return member_path(run.folder, name)
 
 
-def member_files(run: Run) -> dict[str, Path]:
-    if is_probe(run):
+def member_files(run: RunFolder) -> dict[str, Path]:
+    if run.camera_model is None:
         return {PROBE: run.tensor_file("detector")}
     pattern = member_file(run, "[!.]*")
     return {path.stem: path for path in sorted(pattern.parent.glob(pattern.name))}
@@ -51,12 +46,12 @@ def write_member(path: Path, card: Card, tensors: Mapping[str, np.ndarray]) -> N
         partial.write_bytes(member_bytes(card, tensors))
 
 
-def latents_digest(run: Run) -> str:
+def latents_digest(run: CameraModel) -> str:
     parts = ("vae", *(("trunk",) if run.record.trunk else ()))
     return digest([file_digest(run.tensor_file(part)) for part in parts], run.views)
 
 
-def read_fusion(run: Run) -> Fusion | None:
+def read_fusion(run: RunFolder) -> Fusion | None:
     path = run.folder / FUSION
     if not path.is_file():
         return None
@@ -75,9 +70,9 @@ def read_fusion(run: Run) -> Fusion | None:
     return fusion
 
 
-def open_ensemble(run: Run, files: Mapping[str, Path], votes: Mapping[str, Scale] | None) -> Ensemble:
+def open_ensemble(run: RunFolder, files: Mapping[str, Path], votes: Mapping[str, Scale] | None) -> Ensemble:
     """Without `votes`, the run's own detector alone gives the score."""
-    ensemble = Ensemble(files, votes or {PROBE if is_probe(run) else WORLD_MODEL: UNSCALED})
+    ensemble = Ensemble(files, votes or {WORLD_MODEL if run.camera_model else PROBE: UNSCALED})
     rate = run.settings.data.rate
     for name, card in ensemble.cards.items():
         if card.rate != rate:
@@ -85,6 +80,6 @@ def open_ensemble(run: Run, files: Mapping[str, Path], votes: Mapping[str, Scale
                 f"{files[name]} ticks at {card.rate:g} Hz, and {run.folder} at {rate:g} Hz. Train it again "
                 f"with --data.rate {rate:g}."
             )
-        if card.latents and card.latents != latents_digest(run):
+        if card.latents and card.latents != latents_digest(run.required_camera_model()):
             raise UserError(f"{files[name]} reads the latents of another run. Train it on {run.folder}.")
     return ensemble

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from .bundle.folder import Bundle, records_folder
-from .bundle.manifest import Calibration
 from .errors import UserError
 from .live.controls import order
 from .records import alarm_clips
@@ -15,6 +14,7 @@ from .records.files import numbered
 from .records.replay import write_page
 from .records.rollouts import mark, read_rollouts
 from .records.thresholds import calibrate, calibration_file, current_calibration
+from .score.calibration import Calibration
 
 _ORDERS = {
     "start": "Start an episode on the running robot.",

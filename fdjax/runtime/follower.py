@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lerobot.robots import RobotConfig
 from lerobot.robots.so_follower import SOFollower, SOFollowerRobotConfig
@@ -25,7 +25,6 @@ from .verdict import Fault
 # If it renames them, they are watched, and end in a hold rather than in silence.
 _BETWEEN_EPISODES = frozenset({"return_to_initial_position", "_reset_loop", "follower_smooth_move_to"})
 _CALLERS = 6
-_REACTIONS: dict[str, Reaction] = {"hold": "hold", "callback": "callback", "log": "log"}
 
 
 @RobotConfig.register_subclass("so101_guarded")
@@ -56,6 +55,8 @@ class GuardedFollowerConfig(SOFollowerRobotConfig):
     check_views: bool = True
     # The folder for logs, alarms and thresholds. Default: BUNDLE/robot.
     records: Path | None = None
+    # The outside code that the bundle may import: modules, module:Name or .py files, with commas between.
+    plugins: str = ""
 
 
 class GuardedFollower(SOFollower):
@@ -89,12 +90,13 @@ class GuardedFollower(SOFollower):
             max_delay=config.max_delay,
             check_views=config.check_views,
             records=config.records,
+            plugins=[name.strip() for name in config.plugins.split(",")],
         )
         self._check_fit(monitor)
         return Guard(
             monitor,
             self,
-            on_alarm=_REACTIONS[config.on_alarm],
+            on_alarm=cast(Reaction, config.on_alarm),
             callback=_callback(config.callback),
             task=config.task,
             auto_start=config.auto_start,
@@ -111,6 +113,7 @@ class GuardedFollower(SOFollower):
             "end": guard.end_episode,
             "release": guard.release,
         }
+        guard.release_hint = f"fdjax-robot release {guard.monitor.bundle.folder}"
         self._listener = Listener(guard.monitor.bundle.records, orders)
         if not self.config.auto_start:
             log.warning("fdjax watches nothing until: fdjax-robot start %s", self.config.bundle)
@@ -182,7 +185,10 @@ class GuardedFollower(SOFollower):
     def _check_fit(self, monitor: Monitor) -> None:
         """Refuse at the start what would be a fault at the first step."""
         manifest, zeros = monitor.manifest, dict.fromkeys(self.action_features, 0.0)
-        if manifest.architecture.trunk is None or monitor.bundle.ensemble.features:
+        if (
+            not (manifest.camera_model and manifest.camera_model.architecture.trunk)
+            or monitor.bundle.ensemble.features
+        ):
             raise UserError(
                 "This bundle takes features or hidden states, which a follower does not have. Train on "
                 "cameras alone, or call the Monitor from the policy's own loop."
@@ -193,11 +199,10 @@ class GuardedFollower(SOFollower):
                 f"{', '.join(self.cameras) or 'none'}. Add it under that name."
             )
         try:
-            read_joints(zeros, manifest.body.state_names, len(manifest.body.state_mean), "state")
-            read_joints(zeros, manifest.body.action_names, len(manifest.body.anchors), "action")
+            read_joints(zeros, manifest.robot.state_names, len(manifest.robot.state_mean), "state")
+            read_joints(zeros, manifest.robot.action_names, len(manifest.robot.anchors), "action")
         except Fault as fault:
             raise UserError(f"The bundle is not an SO follower's: {fault}") from None
-        monitor.threshold(self.config.task)
 
 
 def _called_from(functions: Container[str]) -> bool:
@@ -213,14 +218,8 @@ def _check_config(config: GuardedFollowerConfig) -> Path:
     """Gives the bundle."""
     if config.bundle is None:
         raise UserError("A guarded follower needs --robot.bundle, the folder that `fdjax export` wrote.")
-    if config.on_alarm not in _REACTIONS:
-        raise UserError(f"--robot.on_alarm is {config.on_alarm!r}. Choose hold, callback or log.")
-    if config.on_alarm == "callback" and not config.callback:
-        raise UserError("--robot.on_alarm=callback has nothing to call. Give --robot.callback=module:name.")
     if config.dataset_actions not in ("requested", "sent"):
         raise UserError(f"--robot.dataset_actions is {config.dataset_actions!r}. Choose requested or sent.")
-    if not config.resume_speed > 0:
-        raise UserError(f"--robot.resume_speed is {config.resume_speed}. Give a positive speed.")
     return config.bundle
 
 

@@ -81,15 +81,16 @@ def import_named(name: str) -> Any:
     return found
 
 
-def import_class(name: str, protocol: type) -> Any:
+def import_class(name: str, protocol: type, subclass: bool = False) -> Any:
     """Refuses a class that lacks an abstract method of `protocol`, or an attribute without a default."""
     found = import_named(name)
     attributes = [member for member in inspect.get_annotations(protocol) if not hasattr(protocol, member)]
     required = [*attributes, *sorted(getattr(protocol, "__abstractmethods__", ()))]
     abstract = getattr(found, "__abstractmethods__", ())
     missing = [member for member in required if not hasattr(found, member) or member in abstract]
-    if missing or not isinstance(found, type):
-        problem = f"it lacks {', '.join(missing)}" if missing else "it is not a class"
+    if missing or not isinstance(found, type) or (subclass and not issubclass(found, protocol)):
+        wanted = f"a subclass of fdjax.{protocol.__name__}" if subclass else "a class"
+        problem = f"it lacks {', '.join(missing)}" if missing else f"it is not {wanted}"
         raise UserError(f"{name} is no {protocol.__name__}: {problem}. See docs/extending.md.")
     return found
 

@@ -12,6 +12,7 @@ import numpy as np
 from .bundle.folder import Bundle
 from .errors import UserError
 from .live.inputs import Units, read_frames, read_joints
+from .plugins import Plugins
 from .score.images import prepare_image
 from .score.members import Ticks, Watch
 from .torch_models.network import Network
@@ -40,6 +41,7 @@ class ProgressReward(gymnasium.Wrapper):
         read: ReadObservation | None = None,
         success_key: str | None = "is_success",
         device: str | torch.device = "cpu",
+        plugins: Plugins = (),
     ) -> None:
         """
         Args:
@@ -50,15 +52,16 @@ class ProgressReward(gymnasium.Wrapper):
             read: Default: the observation's `pixels` and `agent_pos`, as in LeRobot's environments.
             success_key: Where the `info` of `step` reports success. None if it does not.
             device: cpu, cuda or mps.
+            plugins: The outside code that the bundle may import.
         """
         super().__init__(env)
-        opened = Bundle.open(bundle)
+        opened = Bundle.open(bundle, plugins=plugins)
         if "progress" not in opened.ensemble.members:
             raise UserError(
                 f"{bundle} has no progress estimator. Run `fdjax progress train`, and export again."
             )
-        self._manifest, self._estimator = opened.manifest, opened.ensemble.members["progress"]
-        fps, rate = fps or env.metadata.get("render_fps"), self._manifest.rate
+        self._spec, self._estimator = opened.camera_model, opened.ensemble.members["progress"]
+        fps, rate = fps or env.metadata.get("render_fps"), opened.manifest.rate
         if fps is None or not round(rate) <= fps + 0.5 < np.inf:
             raise UserError(f"The environment's fps is {fps}. Give fps, which must be at least {rate:g}.")
         self._steps_a_tick, self._network = fps / rate, Network(opened, device)
@@ -71,7 +74,7 @@ class ProgressReward(gymnasium.Wrapper):
         observation, info = self.env.reset(seed=seed, options=options)
         self._watch, self._units = (
             self._estimator.watch(str(info.get("task", self._task))),
-            Units(self._manifest),
+            Units(self._spec),
         )
         self._steps = self._ticks = 0
         return observation, info | self._estimate(observation)
@@ -101,12 +104,12 @@ class ProgressReward(gymnasium.Wrapper):
         return self._latest
 
     def _tick(self, frames: Mapping[str, Any], joints: Any) -> dict[str, Any]:
-        body, trunk = self._manifest.body, self._manifest.architecture.trunk
-        state = read_joints(joints, body.state_names, len(body.state_mean), "state")
-        self._units.check(state, body.origins(state[None]))
+        robot, trunk = self._spec.robot, self._spec.architecture.trunk
+        state = read_joints(joints, robot.state_names, len(robot.state_mean), "state")
+        self._units.check(state, robot.origins(state[None]))
         prepared = [
             prepare_image(frame, trunk.image_size) if trunk and frame.dtype == np.uint8 else frame
-            for frame in read_frames(frames, self._manifest)
+            for frame in read_frames(frames, self._spec)
         ]
         assert self._watch is not None
         _, progress, done = self._watch(Ticks(tuple(self._network.embed(prepared)[:, None]), state[None], {}))
@@ -117,5 +120,5 @@ class ProgressReward(gymnasium.Wrapper):
         if not isinstance(observation, Mapping) or not {"pixels", "agent_pos"} <= observation.keys():
             raise UserError("The observation has no `pixels` and `agent_pos`. Give `read`, to find them.")
         pixels = observation["pixels"]
-        named = pixels if isinstance(pixels, Mapping) else {self._manifest.cameras[0]: pixels}
+        named = pixels if isinstance(pixels, Mapping) else {self._spec.cameras[0]: pixels}
         return named, observation["agent_pos"]

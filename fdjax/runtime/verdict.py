@@ -50,3 +50,7 @@ class Verdict:
     """From 0 to 1, if the bundle has a progress estimator."""
     done: bool = False
     """Whether that estimator holds the task to be finished."""
+
+
+def alarm_reason(channel: str, score: float, threshold: float, explanation: str) -> str:
+    return f"{channel} scored {score:.3g}, above the threshold {threshold:.3g}. {explanation}"

@@ -1,104 +1,95 @@
-"""Many episodes through the networks at once: threads read and decode while the devices run full batches."""
+"""Many episodes through a camera model: threads read and decode while the devices run full batches."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
 from threadpoolctl import threadpool_limits
 
-from fdjax.data.episodes import Episode
-from fdjax.data.windows.trajectories import Windowing, read_motion, tick_rows
-from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Evidence, batch_evidence
+from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.selection import Episodes
+from fdjax.data.windows.trajectories import read_motion, tick_rows
 from fdjax.errors import EpisodeError
-from fdjax.nn.weights import restored
 from fdjax.runs.encoder import CameraFrames, Encoder
-from fdjax.runs.folder import Run
-from fdjax.runs.tensor_files import read_tensors
-from fdjax.runtime.score.readout import Reading, Readout
-from fdjax.runtime.score.trace import Trace
+from fdjax.runs.folder import CameraModel
+from fdjax.runtime.score.reading import Reading
+from fdjax.runtime.score.readout import Readout
+from fdjax.runtime.score.scales import Scales
+from fdjax.runtime.score.trace import Evidence
 from fdjax.runtime.score.trajectory import Motion, Trajectory
-from fdjax.runtime.score.windows import Window
+from fdjax.scoring.compatibility import select_for
+from fdjax.scoring.evidence import EvidenceSolver
+from fdjax.scoring.scaling import held_out_scales
 from fdjax.storage.threads import mapped
-from fdjax.training.inference import Inference, host_threads, mixes_jobs, packed
+from fdjax.training.inference import host_threads
 
 
-class Watched(NamedTuple):
+class CameraScores(NamedTuple):
     trajectory: Trajectory
+    evidence: Evidence
     reading: Reading
 
 
 class _Inputs(NamedTuple):
     motion: Motion
-    camera_frames: list[CameraFrames]
+    frames: list[CameraFrames]
 
 
-def evidence_kernel(run: Run, mesh: Mesh | None = None) -> Inference:
-    """From windows to `Evidence`."""
-    settings = run.settings
-    build = partial(build_detector, run.record.window, settings)
-    detector = restored(build, read_tensors(run.tensor_file("detector")))
-    return Inference(detector, partial(batch_evidence, settings=settings.score), settings.compute.batch, mesh)
-
-
-def window_batches(
-    windowing: Windowing, trajectory: Trajectory, size: int, first: int = 0
-) -> Iterator[Window]:
-    starts = np.arange(first, windowing.count(trajectory))
-    return (windowing.cut(trajectory, starts[at : at + size]) for at in range(0, len(starts), size))
-
-
-@dataclass(frozen=True)
 class BatchScorer:
     """Gives one result for each input, in order. An episode that cannot be read travels on as its error."""
 
-    encoder: Encoder
-    kernel: Inference
-    readout: Readout
+    def __init__(self, run: CameraModel, mesh: Mesh | None = None, cached: bool = True) -> None:
+        """Unless `cached`, every window is solved anew."""
+        self.run, self.encoder, self.solver = run, Encoder(run, mesh), EvidenceSolver(run, mesh, cached)
 
-    def __call__(self, episodes: Iterable[Episode]) -> Iterator[Watched | EpisodeError]:
-        return self.watch(self._trajectories(episodes))
+    def __call__(self, episodes: Iterable[Episode]) -> Iterator[CameraScores | EpisodeError]:
+        return self.score(self.trajectories(episodes))
 
-    def watch(self, trajectories: Iterable[Trajectory | EpisodeError]) -> Iterator[Watched | EpisodeError]:
-        windowing, size = self.encoder.run.windowing, self.kernel.size
-        jobs = (
-            (
-                trajectory,
-                window_batches(windowing, trajectory, size) if isinstance(trajectory, Trajectory) else (),
+    def select(self, dataset: DatasetLike, episodes: Episodes) -> list[Episode]:
+        return select_for(self.run, dataset, episodes)
+
+    def score(
+        self, trajectories: Iterable[Trajectory | EpisodeError]
+    ) -> Iterator[CameraScores | EpisodeError]:
+        readout = self.readout
+
+        def read(solved: tuple[Trajectory, Evidence] | EpisodeError) -> CameraScores | EpisodeError:
+            return (
+                solved if isinstance(solved, EpisodeError) else CameraScores(*solved, readout.read(*solved))
             )
-            for trajectory in trajectories
-        )
-        scored = packed(self.kernel.launch, size, jobs, mixes_jobs(self.encoder.run.settings.cluster))
+
         # The readout's own threads are enough. Those of BLAS would spin on the cores that the rest needs.
         with threadpool_limits(1, "blas"):
-            yield from mapped(self._read, scored, host_threads())
+            yield from mapped(read, self.solver.solve_all(trajectories), host_threads())
 
-    def _trajectories(self, episodes: Iterable[Episode]) -> Iterator[Trajectory | EpisodeError]:
-        plans = mapped(self._plan, episodes, host_threads())
-        jobs = ((plan, plan.camera_frames if isinstance(plan, _Inputs) else ()) for plan in plans)
-        for plan, error in self.encoder.embed(jobs):
-            if isinstance(plan, EpisodeError):
-                yield plan
+    def trajectories(self, episodes: Iterable[Episode]) -> Iterator[Trajectory | EpisodeError]:
+        read = mapped(self._inputs, episodes, host_threads())
+        jobs = ((inputs, inputs.frames if isinstance(inputs, _Inputs) else ()) for inputs in read)
+        for inputs, error in self.encoder.embed(jobs):
+            if isinstance(inputs, EpisodeError):
+                yield inputs
             else:
                 # Copies, since each mapped file would hold a descriptor while its trajectory waits.
-                yield error or Trajectory(
-                    tuple(np.array(self.encoder.latents(f)) for f in plan.camera_frames), *plan.motion
-                )
+                latents = (np.array(self.encoder.latents(frames)) for frames in inputs.frames)
+                yield error or Trajectory(tuple(latents), *inputs.motion)
 
-    def _plan(self, episode: Episode) -> _Inputs | EpisodeError:
-        run = self.encoder.run
+    def trajectory(self, episode: Episode, rows: list[int]) -> Trajectory:
+        """Of one episode, memory-mapped."""
+        latents = (self.encoder.latents(CameraFrames.of(episode, view, rows)) for view in self.run.views)
+        return Trajectory(tuple(latents), *read_motion(episode, rows, self.run.record.robot))
+
+    @cached_property
+    def readout(self) -> Readout:
+        run = self.run
+        bare = Readout.open(run.folder, run.channels, run.views, run.record.robot, Scales((), {}))
+        return bare.with_scales(held_out_scales(run, self.solver, bare))
+
+    def _inputs(self, episode: Episode) -> _Inputs | EpisodeError:
         try:
-            rows = tick_rows(episode, run.settings.model)
-            motion = read_motion(episode, rows, run.record.robot)
-            return _Inputs(motion, [CameraFrames.of(episode, view, rows) for view in run.views])
+            rows = tick_rows(episode, self.run.settings.model)
+            motion = read_motion(episode, rows, self.run.record.robot)
+            return _Inputs(motion, [CameraFrames.of(episode, view, rows) for view in self.run.views])
         except EpisodeError as error:
             return error
-
-    def _read(self, job: tuple[Trajectory | EpisodeError, Evidence]) -> Watched | EpisodeError:
-        trajectory, evidence = job
-        if isinstance(trajectory, EpisodeError):
-            return trajectory
-        return Watched(trajectory, self.readout.read(Trace(trajectory, *evidence)))

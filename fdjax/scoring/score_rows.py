@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, zip_longest
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from fdjax.cluster import hosts, preemption
 from fdjax.data.episodes import Episode
 from fdjax.evaluation.curves import Unscored
-from fdjax.runs.calibration import Calibration
+from fdjax.runs.calibration import CalibrationRecord
 from fdjax.scoring.scorer import Scored, Scorer
 from fdjax.stages.sharing import pieces
 
@@ -22,25 +23,27 @@ _COLUMNS = {
 }
 _CALIBRATED_COLUMNS = {"threshold": pa.float64(), "alarm": pa.bool_()}
 _PROGRESS_COLUMNS = {"progress": pa.float64(), "done": pa.bool_()}
-_NOTES = {"row": pa.int64(), "fault": pa.string()}
+_NOTES = {"row": pa.int64(), "fault": pa.string(), "reason": pa.string()}
+_CHANNEL_PREFIX = "channel."
 _EPISODES_PER_EXCHANGE = 16
 
 
 @dataclass(frozen=True)
 class ScoreRows:
     scorer: Scorer
-    calibration: Calibration | None
+    calibration: CalibrationRecord | None
 
-    @property
+    @cached_property
     def columns(self) -> dict[str, pa.DataType]:
         return (
             _COLUMNS
             | (_CALIBRATED_COLUMNS if self.calibration else {})
             | (_PROGRESS_COLUMNS if self.scorer.gives_progress else {})
+            | {_CHANNEL_PREFIX + name: pa.float64() for name in self.scorer.channel_names}
         )
 
     def __call__(self, episodes: Sequence[Episode]) -> Iterator[pa.RecordBatch]:
-        """In order. Besides `columns` they have `row`, the place in the episode, and `fault`.
+        """In order. They also have `row`, the place in the episode, and a first `fault` and `reason`.
 
         The hosts take the episodes in turn, and each ends up with all rows.
         """
@@ -56,24 +59,22 @@ class ScoreRows:
 
     def _rows(self, episode: Episode, result: Scored | Unscored) -> pa.RecordBatch:
         preemption.check()
-        if isinstance(result, Unscored):
-            scores = np.full(1, np.nan)
-            known = {"frame_index": [0], "row": [0], "channel": ["unscored"], "fault": [result.reason]}
-        else:
-            curve, scores = result.curve, result.curve.scores
-            known = {
-                "frame_index": curve.frames,
-                "row": result.rows[-len(scores) :],
-                "channel": curve.channels,
-                "progress": curve.progress,
-                "done": curve.done,
-            }
-        known |= {"episode_index": np.full(len(scores), episode.meta.index), "score": scores}
-        if self.calibration:
-            threshold = self.calibration.threshold(episode.meta.task)
-            known |= {"threshold": threshold.levels(len(scores)), "alarm": threshold.alarms(scores)}
+        curve = self.scorer.judged(episode, result, self.calibration)
+        steps = len(curve.scores)
+        known = {
+            "episode_index": np.full(steps, episode.meta.index),
+            "frame_index": curve.frames,
+            "score": curve.scores,
+            "channel": curve.top_channels,
+            "threshold": curve.thresholds,
+            "alarm": curve.alarms,
+            "progress": curve.progress,
+            "done": curve.done,
+            "row": result.rows[-steps:] if isinstance(result, Scored) else [0],
+            "fault": [curve.fault] if curve.fault else None,
+            "reason": [curve.reason, *[None] * (steps - 1)],
+        } | {_CHANNEL_PREFIX + name: values for name, values in curve.channels.items()}
         schema = pa.schema(self.columns | _NOTES)
-        empty = pa.nulls(len(scores))
         return pa.record_batch(
-            [empty if known.get(name) is None else known[name] for name in schema.names], schema
+            [pa.nulls(steps) if known[name] is None else known[name] for name in schema.names], schema
         )

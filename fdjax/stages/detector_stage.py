@@ -10,12 +10,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.data.windows.augment import Excerpt, excerpt, windows_of
 from fdjax.data.windows.batches import Batches, EpisodeSource
-from fdjax.detectors.choice import build_detector
 from fdjax.detectors.protocol import Detector, Example, batch_loss
 from fdjax.nn.weights import Tensors, initialised, restored
-from fdjax.runtime.score.reference import Reference
+from fdjax.runs.folder import CameraModel
+from fdjax.runs.tensor_files import read_tensors
 from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.stages.embedding import Embedding
+from fdjax.stages.selection import Selection
 from fdjax.stages.sharing import own_places
 from fdjax.stages.survey import Demonstration
 from fdjax.training.loop import Fit, fit
@@ -23,24 +24,26 @@ from fdjax.training.loop import Fit, fit
 _log = logging.getLogger(__name__)
 
 _REMEMBERED_WINDOWS = 4096
-_REFERENCE_TICKS = 12_000
 _RESIDENT_BYTES = 256 * 2**20
 
 
-class DetectorStage:
-    def __init__(self, embedding: Embedding) -> None:
-        self._trajectory, self._selection, self._run = (
-            embedding.trajectory,
-            embedding.selection,
-            embedding.run,
-        )
+def fit_detector(embedding: Embedding, selection: Selection, parent: CameraModel | None) -> Detector:
+    """From the `parent`'s weights, or from random ones."""
+    return DetectorStage(embedding, selection).run(
+        read_tensors(parent.tensor_file("detector")) if parent else None
+    )
 
-    def run(self, start: Tensors | None = None) -> Detector:
-        """From the weights `start`, or from random ones."""
+
+class DetectorStage:
+    def __init__(self, embedding: Embedding, selection: Selection) -> None:
+        self._trajectory, self._selection, self._run = embedding.trajectory, selection, embedding.run
+
+    def run(self, start: Tensors | None) -> Detector:
         run, settings = self._run, self._run.settings
         trained, held_out = self._source(self._selection.trained), self._source(self._selection.held_out)
-        build = partial(build_detector, run.record.window, settings)
-        detector = restored(build, start) if start else initialised(build, settings.seed)
+        detector = (
+            restored(run.build_detector, start) if start else initialised(run.build_detector, settings.seed)
+        )
         sample = Batches(
             trained,
             lambda trajectory, start, _: run.windowing.cut(trajectory, np.asarray(start)),
@@ -62,21 +65,6 @@ class DetectorStage:
             loss = fit(detector, partial(noisy_loss, settings.augment.noise), stage)
             _log.info("The detector's held-out loss is %.4g.", loss)
         return detector
-
-    def reference(self) -> Reference:
-        """From the first demonstrations, whose order is a shuffle, up to a number of ticks that bounds
-        memory.
-        """
-        run, demonstrations, ticks = self._run, [], 0
-        for item in self._selection.trained:
-            demonstrations.append(
-                [jax.tree.map(np.array, self._trajectory(item, copy)) for copy in run.copies]
-            )
-            ticks += len(item.rows)
-            if ticks > _REFERENCE_TICKS:
-                break
-        robot = run.record.robot
-        return Reference.fit(demonstrations, run.windowing.lead, robot.state_mean, robot.state_scale)
 
     def _source(self, items: Sequence[Demonstration]) -> EpisodeSource[Trajectory]:
         trajectories = [(item, copy) for item in items for copy in self._run.copies]

@@ -1,7 +1,7 @@
 """Every demonstration's latents and joints, in the cache and out of it."""
 
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -26,41 +26,47 @@ _EPISODES_PER_CORE = 4
 
 
 class Embedding:
-    def __init__(self, encoder: Encoder, selection: Selection) -> None:
-        self.encoder, self.selection, self.run = encoder, selection, encoder.run
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder, self.run = encoder, encoder.run
         self.motions = ArrayCache(cache_root() / "motion")
+        self.sample = ArrayCache(self.run.folder / "sample")
+        """The trunk's features of the frames that the VAE trains on, which need not be computed again."""
 
     def camera_frames(self, item: Demonstration) -> Iterator[CameraFrames]:
         return (camera_frames.relit(copy) for copy in self.run.copies for camera_frames in item.camera_frames)
 
-    def complete(self, sample: ArrayCache) -> None:
-        """`sample` holds the trunk's features of some frames, which need not be computed again."""
-        items = [*self.selection.trained, *self.selection.held_out]
-        self.each(items, self._is_stored, partial(self._store, sample), self.encoder.key, "Embedding")
-        kept = [*self.selection.trained, *self.selection.held_out]
+    def embed(self, selection: Selection) -> Selection:
+        """Leave every episode's latents in the cache. Gives the selection without those that prove broken."""
+        items = [*selection.trained, *selection.held_out]
+        selection = self.each(selection, items, self._is_stored, self._store, self.encoder.key, "Embedding")
+        kept = [*selection.trained, *selection.held_out]
         self.encoder.cache.prefetch(
             self.encoder.key(part) for item in kept for part in self.camera_frames(item)
         )
         self.motions.prefetch(map(self.motion_key, kept))
+        shutil.rmtree(self.sample.folder, ignore_errors=True)
+        return selection
 
     def each(
         self,
+        selection: Selection,
         items: Sequence[Demonstration],
         done: Callable[[Demonstration], bool],
         work: Callable[[Sequence[Demonstration]], Iterable[Attempted]],
         name: Callable[[CameraFrames], str],
         title: str,
-    ) -> None:
+    ) -> Selection:
         """Do `work` where it is not `done`, along with other processes that give it the same `name`.
 
-        Episodes that turn out to be broken leave the selection.
+        Gives the `selection` without the `items` that turn out to be broken.
         """
 
         def job(piece: Sequence[Demonstration]) -> None:
+            nonlocal selection
             for item, error in work(piece):
                 preemption.check()
                 if error is not None:
-                    self.selection.drop_broken(item, error)
+                    selection = selection.without_broken(item, error)
 
         waiting = (
             piece for piece in pieces(items, _EPISODES_PER_CORE * cores()) if not all(map(done, piece))
@@ -68,8 +74,9 @@ class Embedding:
         # Different episodes can have one video, such as that of a black camera.
         jobs = {digest(name(piece[0].camera_frames[0]), piece[0].content): piece for piece in waiting}
         share_out(self.encoder.cache, jobs, job, title)
-        left_out = sorted(f"{item.dataset} {item.episode_index}" for item in self.selection.left_out)
+        left_out = sorted(f"{item.dataset} {item.episode_index}" for item in selection.left_out)
         hosts.agree("the episodes that they can read", left_out)
+        return selection
 
     def trajectory(self, item: Demonstration, copy: int) -> Trajectory:
         """Memory-mapped, so that memory does not grow with the dataset."""
@@ -84,9 +91,9 @@ class Embedding:
         keys = map(self.encoder.key, self.camera_frames(item))
         return self.motion_key(item) in self.motions and all(key in self.encoder.cache for key in keys)
 
-    def _store(self, sample: ArrayCache, items: Sequence[Demonstration]) -> Iterator[Attempted]:
+    def _store(self, items: Sequence[Demonstration]) -> Iterator[Attempted]:
         def known(camera_frames: CameraFrames) -> np.ndarray | None:
-            return sample.read(camera_frames.key) if camera_frames.key in sample else None
+            return self.sample.read(camera_frames.key) if camera_frames.key in self.sample else None
 
         for item, error in self.encoder.embed(((item, self.camera_frames(item)) for item in items), known):
             yield item, error or attempt(self._store_motion, item)

@@ -33,8 +33,8 @@ def one_rig(selection: Selection, groups: Sequence[Sequence[Episode]], settings:
     return robot
 
 
-def many_rigs(selection: Selection, settings: Settings) -> tuple[RobotSpec, dict[str, RobotSpec]]:
-    """The typical robot, and each dataset's own by its name. Datasets of other robots are left out."""
+def many_rigs(selection: Selection, settings: Settings) -> tuple[RobotSpec, dict[str, RobotSpec], Selection]:
+    """The typical robot, each dataset's own by its name, and the selection without other robots."""
     datasets: dict[str, list[Demonstration]] = defaultdict(list)
     for item in selection.trained:
         datasets[item.episode.dataset.name].append(item)
@@ -57,5 +57,8 @@ def many_rigs(selection: Selection, settings: Settings) -> tuple[RobotSpec, dict
     for name, rig in rigs.items():
         if difference := unlike(rig, typical):
             reasons[name] = f"it is of another robot than most: {difference}"
-    selection.drop_datasets(reasons)
-    return typical, {name: rig for name, rig in rigs.items() if name not in reasons}
+    return (
+        typical,
+        {name: rig for name, rig in rigs.items() if name not in reasons},
+        selection.without_datasets(reasons),
+    )

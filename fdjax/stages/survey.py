@@ -10,7 +10,7 @@ from fdjax.data.episodes import Episode
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError
 from fdjax.runs.encoder import CameraFrames
-from fdjax.runs.folder import Recording
+from fdjax.runs.record import Recording
 from fdjax.stages.sharing import pieces, share_out
 from fdjax.storage.cache import JsonCache
 from fdjax.storage.cache_folder import cache_root
@@ -33,6 +33,10 @@ class Demonstration:
     @cached_property
     def content(self) -> str:
         return digest(self.fingerprint, [camera_frames.key for camera_frames in self.camera_frames])
+
+    @property
+    def family(self) -> str:
+        return self.episode.meta.family or self.fingerprint
 
     @property
     def recording(self) -> Recording:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from flax import nnx
@@ -16,11 +17,14 @@ from fdjax.cluster.devices import AXIS
 from fdjax.data.windows.batches import Batches, EpisodeSource
 from fdjax.encoders.vae import DEVIATION_FLOOR, Vae
 from fdjax.nn.weights import initialised, tensors_of
+from fdjax.runs.tensor_files import write_tensors
 from fdjax.stages.embedding import Embedding, attempt
+from fdjax.stages.plan import Plan
+from fdjax.stages.selection import Selection
 from fdjax.stages.sharing import in_turn, own_places
 from fdjax.stages.survey import Demonstration
 from fdjax.storage import mirror
-from fdjax.storage.cache import ArrayCache, FileCache
+from fdjax.storage.cache import FileCache
 from fdjax.storage.cache_folder import cache_root
 from fdjax.storage.files import atomic, digest
 from fdjax.training.inference import Inference
@@ -32,20 +36,26 @@ _HELD_OUT_SHARE = 0.05
 _STATISTICS_BATCHES = 128
 
 
-class VaeStage:
-    def __init__(self, embedding: Embedding) -> None:
-        self._embedding, self._selection, self._run = embedding, embedding.selection, embedding.run
-        self._encoder = embedding.encoder
-        self._sample = ArrayCache(self._run.folder / "sample")
+def fit_vae(embedding: Embedding, plan: Plan) -> Selection:
+    """Leave the trunk and the VAE in the run. Gives the selection without the episodes that prove broken."""
+    for part, tensors in plan.given.items():
+        if hosts.leading() and not (path := embedding.run.tensor_file(part)).is_file():
+            write_tensors(path, tensors)
+        hosts.broadcast_file(embedding.run.tensor_file(part))
+    return VaeStage(embedding, plan.selection).run()
 
-    def run(self) -> None:
-        """Leave the VAE in the run, and every episode's latents in the cache."""
+
+class VaeStage:
+    def __init__(self, embedding: Embedding, selection: Selection) -> None:
+        self._embedding, self._selection, self._run = embedding, selection, embedding.run
+        self._encoder, self._sample = embedding.encoder, embedding.sample
+
+    def run(self) -> Selection:
         path = self._run.tensor_file("vae")
         if not hosts.gather(path.is_file())[0]:
             self._obtain()
         hosts.broadcast_file(path)
-        self._embedding.complete(self._sample)
-        shutil.rmtree(self._sample.folder, ignore_errors=True)
+        return self._selection
 
     def _obtain(self) -> None:
         """Runs that differ only after the latents, such as a sweep's, share the VAE: one trains it."""
@@ -73,9 +83,9 @@ class VaeStage:
 
     def _train(self) -> Vae:
         settings, folder = self._run.settings, self._run.folder
-        batches = self._batches(self._selection.trained, 1 - _HELD_OUT_SHARE, "Sampling features")
-        held_out = self._batches(self._selection.held_out, _HELD_OUT_SHARE, "Sampling held-out features")
-        vae = initialised(self._encoder.build_vae, settings.seed)
+        batches = self._batches("trained", 1 - _HELD_OUT_SHARE, "Sampling features")
+        held_out = self._batches("held_out", _HELD_OUT_SHARE, "Sampling held-out features")
+        vae = initialised(self._run.build_vae, settings.seed)
         if settings.vae.centred:
             _centre(vae, batches)
         stage = Fit(
@@ -99,9 +109,8 @@ class VaeStage:
         vae.deviation = nnx.Variable(deviation.astype(np.float32))
         return vae
 
-    def _batches(self, items: list[Demonstration], share: float, title: str) -> Batches:
-        """`items` is the selection's own list, which those that prove broken leave."""
-        counts = self._counts(items, share)
+    def _batches(self, side: Literal["trained", "held_out"], share: float, title: str) -> Batches:
+        counts = self._counts(getattr(self._selection, side), share)
 
         def sampled(item: Demonstration) -> bool:
             keys = (camera_frames.key for camera_frames in self._embedding.camera_frames(item))
@@ -114,19 +123,21 @@ class VaeStage:
                     features = self._encoder.features(self._encoder.frames(camera_frames, 0, count))
                     self._sample.write(camera_frames.key, features, count)
 
-        self._embedding.each(
-            list(items),
+        self._selection = self._embedding.each(
+            self._selection,
+            getattr(self._selection, side),
             sampled,
             lambda piece: ((item, attempt(sample, item)) for item in piece),
             lambda camera_frames: f"{self._run.folder} {camera_frames.key}",
             title,
         )
+        items = getattr(self._selection, side)
         usable = {
             camera_frames.key for item in items for camera_frames in self._embedding.camera_frames(item)
         }
         keys = [key for key in counts if key in usable]
         if not keys:
-            return self._batches(items, share, title)
+            return self._batches(side, share, title)
         source = EpisodeSource([counts[key] for key in keys], lambda index: self._sample.read(keys[index]))
         settings = self._run.settings
         return Batches(

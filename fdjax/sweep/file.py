@@ -94,6 +94,8 @@ class Data(_Part):
     """The development split, which ranks the points."""
     dev_episodes: EpisodeIds = None
     dev_labels: Location | None = None
+    plugins: Locations = ()
+    """The .py files that settings name classes from, and the outside code that `init` may import."""
 
 
 class Range(_Part):

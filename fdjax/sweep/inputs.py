@@ -14,8 +14,9 @@ from fdjax.data.rollouts import vectors_digest
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.probes.training import plan_probe
-from fdjax.runs.folder import Record, Run
-from fdjax.scoring.scorer import select_for
+from fdjax.runs.folder import CameraModel, RunFolder
+from fdjax.runs.record import Record
+from fdjax.scoring.compatibility import select_for
 from fdjax.stages.plan import plan_run
 from fdjax.storage.files import digest
 from fdjax.sweep.figures import Measure
@@ -45,7 +46,7 @@ class Inputs:
 class InputChecker:
     """Reading the data is the slow part. It is done once for all points that agree on what bears on it."""
 
-    def __init__(self, data: Data, measure: Measure, parent: Run | None) -> None:
+    def __init__(self, data: Data, measure: Measure, parent: CameraModel | None) -> None:
         self._data, self._measure, self._parent = data, measure, parent
         self._known: dict[Settings, Inputs] = {}
 
@@ -56,8 +57,8 @@ class InputChecker:
         reduced = override(Settings(), facing | {"detector": kind})
         if reduced not in self._known:
             record = self._record(reduced)
-            episodes, labels = self._development(record)
-            run = Run(Path(), record, record.settings)
+            run = RunFolder(Path(), record, record.settings)
+            episodes, labels = self._development(run)
             self._known[reduced] = Inputs(
                 digest(record.inputs, record.ancestry and record.ancestry.weights),
                 digest([_content(episode, run) for episode in episodes], list(map(asdict, labels))),
@@ -77,9 +78,9 @@ class InputChecker:
             )
         return plan_run(data.train, settings, data.episodes, self._parent).record
 
-    def _development(self, record: Record) -> tuple[Sequence[Episode], list[Label]]:
+    def _development(self, run: RunFolder) -> tuple[Sequence[Episode], list[Label]]:
         data = self._data
-        episodes = select_for(record, record.settings, data.dev, data.dev_episodes)
+        episodes = select_for(run, data.dev, data.dev_episodes)
         if self._measure == "validate":
             known = read_labels(episodes, data.dev_labels)
             successes = [episode for episode in episodes if not known or known[episode.meta.index].success]
@@ -98,11 +99,11 @@ class InputChecker:
         return episodes, labels
 
 
-def _content(episode: Episode, run: Run) -> list[str]:
+def _content(episode: Episode, run: RunFolder) -> list[str]:
     """Of a development episode. Refuses one that the run could not score, or will have seen."""
     try:
         fingerprint = episode.fingerprint(run.views)
-        if run.settings.detector in PROBES:
+        if run.camera_model is None:
             views = [vectors_digest(episode.vectors(view)) for view in run.views]
         else:
             tick_rows(episode, run.settings.model)

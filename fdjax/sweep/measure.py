@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Sequence
-from pathlib import Path
 
 from fdjax.cluster import preemption
 from fdjax.commands.validate import validate
@@ -11,18 +10,18 @@ from fdjax.errors import UserError
 from fdjax.evaluation.assessment import assess
 from fdjax.evaluation.curves import Unscored
 from fdjax.evaluation.verdicts import Entry
-from fdjax.runs.folder import open_run
+from fdjax.runs.folder import RunFolder
 from fdjax.scoring.scorer import Scorer
 from fdjax.sweep.figures import FIGURES, Figures
 from fdjax.sweep.folder import Job, Point
 
 
-def measure(run: Path, job: Job, point: Point) -> Figures:
+def measure(run: RunFolder, job: Job, point: Point) -> Figures:
     return (_detection if job.measure == "detection" else _validation)(run, job, point)
 
 
-def _detection(run: Path, job: Job, point: Point) -> Figures:
-    scorer = Scorer(open_run(run, point.scoring))
+def _detection(run: RunFolder, job: Job, point: Point) -> Figures:
+    scorer = Scorer(RunFolder.open(run, point.scoring))
     episodes = scorer.select(job.data.dev, job.measured)
     labels, entries = read_labels(episodes, job.data.dev_labels) or {}, []
     for episode, result in zip(episodes, scorer.score_all(episodes), strict=True):
@@ -34,7 +33,7 @@ def _detection(run: Path, job: Job, point: Point) -> Figures:
     return {name: metrics[name] for name in FIGURES["detection"]}
 
 
-def _validation(run: Path, job: Job, point: Point) -> Figures:
+def _validation(run: RunFolder, job: Job, point: Point) -> Figures:
     result = validate(run, job.data.dev, episodes=job.measured, overrides=point.scoring)
     if result.unscored:
         raise _incomparable(result.unscored)

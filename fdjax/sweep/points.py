@@ -20,6 +20,8 @@ MAX_POINTS = 1000
 """What one array holds under Slurm's default MaxArraySize."""
 
 _TRIES_PER_DRAW = 20
+_CHANNELS = "score.channels"
+"""The one `score.*` setting that training needs."""
 _WHOLE_NUMBERS = {name for name, value in flatten(Settings().model_dump()).items() if type(value) is int}
 
 
@@ -67,7 +69,9 @@ def label(case: str, values: dict[str, Any]) -> str:
 
 
 def _candidate(sweep: SweepFile, inherited: Overrides, case: str, values: dict[str, Any]) -> Candidate:
-    trained = {name: value for name, value in values.items() if not name.startswith("score.")}
+    trained = {
+        name: value for name, value in values.items() if not name.startswith("score.") or name == _CHANNELS
+    }
     load = partial(load_settings, sweep.config or str(inherited.get("preset", "small")), defaults=inherited)
     try:
         settings = load(sweep.settings | values)

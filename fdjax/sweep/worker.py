@@ -43,19 +43,20 @@ def work(folder: SweepFolder, job: Job) -> bool:
             failed.extend(culprits)
 
     with preemption.guard(), blaming(points):
-        train(
+        trained = train(
             job.data.train,
             run,
             config=job.settings.preset,
             episodes=job.data.episodes,
             init=job.data.init,
+            plugins=job.data.plugins,
             labels=job.data.labels or None,
             overrides=flatten(job.settings.model_dump()),
         )
         for point in points:
             preemption.check()
             with blaming([point]):
-                store(folder.outcome(point.name), PointResult(figures=measure(run, job, point)))
+                store(folder.outcome(point.name), PointResult(figures=measure(trained, job, point)))
     return not failed
 
 

@@ -25,7 +25,7 @@ def test_the_pytorch_network_and_the_bare_scan_give_fdjaxs_scores(tmp_path):
     rig = Rig(untrained_run(tmp_path, settings, None, (2, 3, 4)), local_mesh())
     expected = next(rig.kernel([rig.windows])).surprise
     peer, weights = published.WorldModel(rig.run.record.window, settings.model).eval(), {}
-    for name, value in tensors_of(rig.detector()).items():
+    for name, value in tensors_of(rig.run.detector()).items():
         own = re.sub(r"^model\.(branches\.0\.(flow\.)?|actions\.encoder\.)?", "", name)
         own = re.sub(r"^actions\.", "action_", own).replace("kernel", "weight")
         weights[own] = torch.tensor(value.T if name.endswith("kernel") else value)
@@ -33,7 +33,7 @@ def test_the_pytorch_network_and_the_bare_scan_give_fdjaxs_scores(tmp_path):
     inputs = [torch.tensor(part) for part in rig.windows]
     np.testing.assert_allclose(peer.score(*inputs).detach(), expected, rtol=1e-3)
     np.testing.assert_allclose(
-        jax.jit(plain_jax.scanned_surprise)(rig.detector(), rig.windows), expected, rtol=1e-3
+        jax.jit(plain_jax.scanned_surprise)(rig.run.detector(), rig.windows), expected, rtol=1e-3
     )
     peer.loss(*inputs).backward()
     assert all(weight.grad is not None for weight in peer.parameters())

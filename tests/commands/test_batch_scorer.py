@@ -12,7 +12,6 @@ from fdjax.cluster.devices import local_mesh
 from fdjax.data.episodes import Dataset
 from fdjax.errors import EpisodeError
 from fdjax.runs.encoder import CameraFrames
-from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.storage.cache import ArrayCache
 
 
@@ -39,7 +38,7 @@ def test_an_episode_scores_the_same_bits_among_others_as_alone(rig, episodes, tm
         rig.encoder.cache = ArrayCache(tmp_path / cache)
         return [
             str(each) if isinstance(each, EpisodeError) else each.reading.scores.tolist()
-            for each in BatchScorer(rig.encoder, rig.kernel, rig.readout)(chosen)
+            for each in rig.batch_scorer(chosen)
         ]
 
     alone = [outcomes([episode], "alone")[0] for episode in episodes]
@@ -48,7 +47,7 @@ def test_an_episode_scores_the_same_bits_among_others_as_alone(rig, episodes, tm
     outcomes(episodes[2:3], "partly cached")
     assert outcomes(episodes, "partly cached") == alone
 
-    for module in ("scoring.batch_scorer", "runs.encoder"):
+    for module in ("scoring.evidence", "runs.encoder"):
         monkeypatch.setattr(f"fdjax.{module}.mixes_jobs", lambda _: True)
     for mixed, own in zip(outcomes(episodes, "as on a GPU"), alone, strict=True):
         assert mixed == pytest.approx(own, abs=1e-2)

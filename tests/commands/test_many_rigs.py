@@ -48,7 +48,7 @@ def test_rigs_are_brought_to_common_joints_and_those_that_cannot_be_are_recorded
     assert not reasons
     assert list(base.record.rigs) == ["ada/pick", "ben/pick", "cho/pick"]
     selection = plan_run([collection], base.settings, None).selection
-    embedding = Embedding(Encoder(base), selection)
+    embedding = Embedding(Encoder(base.camera_model))
     for item in selection.trained:
         states = embedding.trajectory(item, 0).states
         assert len(states) == 30

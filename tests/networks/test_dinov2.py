@@ -1,17 +1,14 @@
 """Against transformers: on small random checkpoints, and on the real ones where they may be downloaded."""
 
 import os
-from functools import partial
 
 import jax
 import numpy as np
 import pytest
 
 from fdjax.config.settings import TrunkSettings
-from fdjax.encoders.dinov2 import Dinov2
+from fdjax.encoders.choice import Dinov2Trunk, pretrained_trunk
 from fdjax.errors import UserError
-from fdjax.nn.weights import restored
-from fdjax.runs.tensor_files import pretrained_trunk
 from fdjax.runtime.score.images import IMAGENET_MEAN, IMAGENET_STD
 
 torch = pytest.importorskip("torch")
@@ -20,8 +17,8 @@ transformers = pytest.importorskip("transformers")
 
 def relative_error(source, size, blocks):
     images = np.random.default_rng(0).integers(0, 256, (1, size, size, 3), np.uint8)
-    shape, weights = pretrained_trunk(TrunkSettings(weights=str(source), image_size=size, blocks=blocks))
-    ours = jax.jit(Dinov2.__call__)(restored(partial(Dinov2, shape, np.float32), weights), images)
+    config, weights = pretrained_trunk(TrunkSettings(weights=str(source), image_size=size, blocks=blocks))
+    ours = jax.jit(Dinov2Trunk.features)(Dinov2Trunk(config, weights, np.float32), images)
     pixels = torch.tensor((images / 255 - IMAGENET_MEAN) / IMAGENET_STD, dtype=torch.float32).permute(
         0, 3, 1, 2
     )
@@ -29,7 +26,7 @@ def relative_error(source, size, blocks):
         hidden = transformers.AutoModel.from_pretrained(source)(
             pixels, output_hidden_states=True
         ).hidden_states
-    theirs = torch.cat([hidden[block][:, 1 + shape.registers :] for block in blocks], dim=-1).numpy()
+    theirs = torch.cat([hidden[block][:, 1 + config["registers"] :] for block in blocks], dim=-1).numpy()
     return np.linalg.norm(np.reshape(ours, theirs.shape) - theirs) / np.linalg.norm(theirs)
 
 

@@ -7,14 +7,13 @@ from flax import nnx
 
 from fdjax.config.loading import load_settings
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Example, batch_evidence, batch_loss
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import Example, WindowShape, batch_evidence, batch_loss
 from fdjax.encoders.vae import _grouped_convolution, _shifted_sum, usage_penalty
 from fdjax.errors import UserError
 from fdjax.nn.weights import initialised, restored, tensors_of
 from fdjax.runtime.score.windows import Window
 
-SHAPE = WindowShape(cameras=2, rows=2, columns=3, channels=2, action_features=3)
+SHAPE = WindowShape(cameras=2, rows=2, columns=3, channels=2, action_features=3, history=4, horizon=4)
 SMALL = {"model.width": 8, "model.depth": 1, "model.heads": 2, "model.mlp": 8, "compute.precision": "float32"}
 
 
@@ -70,7 +69,7 @@ def test_bfloat16_arithmetic_keeps_float32_weights_and_scores():
 @pytest.mark.parametrize("preset", ["small", "base", "paper"])
 def test_each_preset_has_a_gradient_for_every_weight(preset):
     settings = load_settings(preset, {"compute.precision": "bfloat16", "model.depth": 1})
-    shape = WindowShape(1, 16, 16, settings.vae.channels, 6 * settings.data.substeps)
+    shape = WindowShape(1, 16, 16, settings.vae.channels, 6 * settings.data.substeps, 4, 4)
     graph, state = nnx.split(initialised(partial(build_detector, shape, settings), 0))
     keys = jax.random.split(jax.random.key(0), 2)
     gradient = jax.eval_shape(

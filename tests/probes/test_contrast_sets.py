@@ -9,11 +9,11 @@ from hypothesis.extra.numpy import arrays
 import fdjax
 from fdjax.config.loading import load_settings
 from fdjax.data.labels import Label
-from fdjax.data.rollouts import Rollout
-from fdjax.data.splits import dtw_distance, split
 from fdjax.evaluation.alpha_sweep import ALPHAS, alpha_swept_area
 from fdjax.evaluation.curves import Curve
 from fdjax.evaluation.metrics import Case
+from fdjax.probes.near_duplicates import dtw_distance
+from fdjax.probes.pool import Rollout, split
 from fdjax.probes.training import plan_probe
 from fdjax.runtime.score.conformal import Threshold, conformal_threshold
 

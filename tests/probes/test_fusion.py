@@ -94,11 +94,11 @@ def test_the_score_is_the_largest_scaled_vote_and_a_broken_vote_breaks_it():
     ensemble = Ensemble({}, {WORLD_MODEL: Scale(0, 1), "probe": Scale(10, 5)})
     progress = np.linspace(0, 1, 4)
     member_scores = {
-        WORLD_MODEL: MemberScores(np.array([1.0, 1.0, 9.0])),
         "probe": MemberScores(np.array([99, 10, 20, np.nan])),
         "progress": MemberScores(np.full(4, 50), progress, progress > 0.9),
     }
-    fused = ensemble.fuse(member_scores, ("jump",) * 3)
+    fused = ensemble.fuse(member_scores, {"jump": np.array([1.0, 1.0, 9.0]), "stall": np.zeros(3)})
     np.testing.assert_array_equal(fused.scores, [1, 2, np.nan])
-    assert fused.channels == ("jump", "probe", "probe")
+    assert list(fused.channels) == ensemble.names(["jump", "stall"]) == ["jump", "stall", "probe"]
+    assert fused.top == ("jump", "probe", "probe")
     assert (fused.progress.tolist(), fused.done.tolist()) == (progress[1:].tolist(), [False, False, True])

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import WindowShape
 from fdjax.nn.weights import initialised, restored, tensors_of
 from fdjax.progress.examples import Labelled, plain_example
 from fdjax.progress.network import ProgressNetwork
@@ -18,7 +18,7 @@ from fdjax.runtime.score.trajectory import Motion, Trajectory
 from fdjax.runtime.verdict import Fault
 
 RANDOM = np.random.default_rng(0)
-BUILD = partial(ProgressNetwork, WindowShape(2, 2, 3, 4, 1), (1, 2), (0.5, 3), 8)
+BUILD = partial(ProgressNetwork, WindowShape(2, 2, 3, 4, 1, 4, 4), (1, 2), (0.5, 3), 8)
 TENSORS = {
     name: value + 0.1 * RANDOM.standard_normal(value.shape, np.float32)
     for name, value in tensors_of(initialised(BUILD, 0)).items()

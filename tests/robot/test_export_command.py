@@ -51,7 +51,11 @@ def test_the_manifest_covers_every_file_and_none_is_a_pickle(exported):
     files = {path.as_posix() for path, content in contents(exported).items() if content is not False}
     assert files == {*manifest.files, "manifest.json"}
     assert {Path(name).suffix for name in files} == {".json", ".safetensors", ".py", ".toml"}
-    assert (manifest.cameras, manifest.rate, manifest.body.state_names) == (("wrist",), 10, tuple(toy.JOINTS))
+    assert (manifest.cameras, manifest.rate, manifest.robot.state_names) == (
+        ("wrist",),
+        10,
+        tuple(toy.JOINTS),
+    )
     assert (manifest.calibration.alpha, manifest.calibration.episodes) == (0.05, 19)
 
 

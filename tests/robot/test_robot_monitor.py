@@ -10,7 +10,8 @@ from replaying import play, scores
 
 from fdjax.runtime import Monitor, MonitorError
 from fdjax.runtime.live.views import check_views
-from fdjax.runtime.score.reference import Reference
+from fdjax.runtime.score.channels.novelty import MemoryBank
+from fdjax.runtime.score.channels.protocol import Demonstrations
 from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.verdict import Fault
 
@@ -150,8 +151,12 @@ def test_two_swapped_cameras_are_named(bundle):
         return Trajectory(latents, states[1:, None], states, states)
 
     opened = started(bundle).bundle
-    two = replace(opened, manifest=replace(opened.manifest, cameras=("wrist", "top"), view_distances=(9, 9)))
-    vars(two)["reference"] = Reference.fit([[trajectory(0, 1)], [trajectory(0.1, 1.1)]], 7, [0, 0], [1, 1])
+    spec = replace(opened.camera_model, cameras=("wrist", "top"), view_distances=(9, 9))
+    two = replace(opened, manifest=replace(opened.manifest, camera_model=spec))
+    robot = replace(spec.robot, state_mean=(0, 0), state_scale=(1, 1))
+    vars(two)["memory"] = MemoryBank.fit(
+        Demonstrations([trajectory(0, 1), trajectory(0.1, 1.1)], [[], []], robot)
+    )
     check_views(two, trajectory(0, 1))
     with pytest.raises(Fault, match="'wrist' shows what 'top' showed"):
         check_views(two, trajectory(1, 0))

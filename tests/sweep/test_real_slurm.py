@@ -11,7 +11,7 @@ import yaml
 from sweeping import BRIEF, DIVERGING, ENDLESS, states, wait_for
 
 from fdjax import UserError, sweep
-from fdjax.runs.folder import open_run
+from fdjax.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 
@@ -110,5 +110,5 @@ def test_a_job_of_two_tasks_is_requeued_and_resumes(demos, tiny, tmp_path):
         call("scancel", "--quiet", job)
     shown, text = call("scontrol", "show", "job", job), log.read_text()
     assert {"JobState=COMPLETED", "Restarts=1", "NumTasks=2"} <= set(shown.split()), text
-    assert open_run(run).finished
+    assert RunFolder.open(run).finished
     assert resumed_where_saved(text)

@@ -12,8 +12,7 @@ from fdjax.config.loading import load_settings
 from fdjax.config.settings import VaeSettings
 from fdjax.config.training import TrainSettings
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Example, batch_evidence, batch_loss
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import Example, WindowShape, batch_evidence, batch_loss
 from fdjax.encoders.vae import Vae
 from fdjax.nn.weights import initialised
 from fdjax.runtime.score.windows import Window
@@ -63,7 +62,7 @@ def check_step(module, loss, batch, accumulate):
 
 small = {"model.width": 8, "model.depth": 1, "model.heads": 1, "model.mlp": 8, "model.action_depth": 0}
 settings = load_settings("small", small | {"model.dropout": 0.1, "compute.precision": "float32"})
-detector = initialised(partial(build_detector, WindowShape(1, 2, 2, 2, 3), settings), 0)
+detector = initialised(partial(build_detector, WindowShape(1, 2, 2, 2, 3, 4, 4), settings), 0)
 shapes = [(1, 4, 2, 2, 2), (4, 3), (1, 2, 2, 2), (1, 2, 2, 2)]
 windows = Window(*(RANDOM.standard_normal((8, *shape), np.float32) for shape in shapes))
 check_step(detector, batch_loss, Example.paired(windows), accumulate=2)

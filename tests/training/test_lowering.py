@@ -12,8 +12,7 @@ from fdjax.bench.measure import bench_settings
 from fdjax.bench.untrained import offline_trunk
 from fdjax.cluster.devices import AXIS, local_mesh
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Example, batch_evidence, batch_loss
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import Example, WindowShape, batch_evidence, batch_loss
 from fdjax.encoders.dinov2 import Dinov2
 from fdjax.encoders.vae import Vae
 from fdjax.nn import attention
@@ -54,7 +53,7 @@ def training(platform, module, loss, settings, batch):
 
 def test_the_trunk(platform):
     trunk = initialised(partial(Dinov2, offline_trunk(settings_of("base").trunk), jnp.bfloat16), 0)
-    text = inference(platform, trunk, Dinov2.__call__, np.zeros((2, 224, 224, 3), np.uint8)).as_text()
+    text = inference(platform, trunk, Dinov2.__call__, np.zeros((2, 224, 224, 3), np.float32)).as_text()
     assert (FORWARD in text) == (platform == "cuda")
 
 
@@ -72,7 +71,7 @@ def test_the_vae_and_its_train_step(platform):
 def test_the_scorer_and_the_train_step(platform, preset, rematerialise):
     settings, shape = (
         settings_of(preset, **{"cluster.rematerialise": rematerialise}),
-        WindowShape(1, 16, 16, 8, 6),
+        WindowShape(1, 16, 16, 8, 6, 4, 4),
     )
     detector = initialised(partial(build_detector, shape, settings), 0)
     frame = np.zeros((2, 1, 16, 16, 8), np.float32)

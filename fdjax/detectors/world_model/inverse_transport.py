@@ -9,18 +9,21 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.compute import ScoreSettings
 from fdjax.config.settings import ModelSettings
-from fdjax.detectors.protocol import Detector, Evidence, Example
-from fdjax.detectors.world_model.layouts import WindowShape
+from fdjax.detectors.protocol import Detector, Example, WindowShape
 from fdjax.detectors.world_model.network import WorldModel
 from fdjax.flow.matching import flow_matching_loss
 from fdjax.flow.ode import to_data, to_noise
 from fdjax.nn.weights import Init
+from fdjax.runtime.score.trace import Evidence
 from fdjax.runtime.score.windows import Window
 
 _CONTRAST_SHARPNESS = 10.0
 
 
 class InverseTransport(Detector):
+    Settings, uses_channels, torch_model = ModelSettings, True, "world_model"
+    training_only = r"model\.branches\.\d+\.next_head\."
+
     def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         self.model = WorldModel(shape, settings, dtype, init)
 

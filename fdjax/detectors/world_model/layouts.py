@@ -1,6 +1,5 @@
 """One camera's network, in the two token layouts."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings
+from fdjax.detectors.protocol import WindowShape
 from fdjax.detectors.world_model.blocks import Stack, Tokens
 from fdjax.nn.attention import KeyValues
 from fdjax.nn.layers import Linear, neighbourhoods, positions
@@ -21,15 +21,6 @@ Vector = Float[Array, "width"]
 
 # In the latents' own standard deviations.
 _LEAST_SPREAD = 0.03
-
-
-@dataclass(frozen=True)
-class WindowShape:
-    cameras: int
-    rows: int
-    columns: int
-    channels: int
-    action_features: int
 
 
 class View(NamedTuple):

@@ -8,7 +8,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings
-from fdjax.detectors.world_model.layouts import FastBranch, PublishedBranch, Vector, View, WindowShape
+from fdjax.detectors.protocol import WindowShape
+from fdjax.detectors.world_model.layouts import FastBranch, PublishedBranch, Vector, View
 from fdjax.nn.attention import Encoder
 from fdjax.nn.layers import Linear, Mlp, folded, positions, time_features
 from fdjax.nn.weights import Init

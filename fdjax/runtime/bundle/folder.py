@@ -13,11 +13,14 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from ..errors import UserError
+from ..plugins import Plugins, check_allowed
+from ..score.channels.choice import channel_classes
+from ..score.channels.novelty import MemoryBank
+from ..score.channels.state import memory_bank
 from ..score.ensemble import Ensemble
 from ..score.members import member_path
 from ..score.readout import REVISION, Readout
-from ..score.reference import Reference
-from .manifest import FORMAT, KIND, Manifest, is_intact
+from .manifest import FORMAT, KIND, CameraSpec, Manifest, is_intact
 
 MANIFEST = "manifest.json"
 RECORDS = "robot"
@@ -31,9 +34,10 @@ class Bundle:
     folder: Path
     manifest: Manifest
     records: Path
+    plugins: Plugins = ()
 
     @classmethod
-    def open(cls, folder: str | Path, records: str | Path | None = None) -> Bundle:
+    def open(cls, folder: str | Path, records: str | Path | None = None, plugins: Plugins = ()) -> Bundle:
         root = Path(folder).expanduser().absolute()
         stored = read_manifest(root)
         if not is_intact(stored):
@@ -45,7 +49,7 @@ class Bundle:
         for name, digest in stored["files"].items():
             if not (root / name).is_file() or sha256(root / name) != digest:
                 raise UserError(f"{root / name} is missing or damaged. {_REPAIR}")
-        return cls(root, Manifest.from_json(stored), records_folder(root, records))
+        return cls(root, Manifest.from_json(stored), records_folder(root, records), plugins)
 
     def tensors(self, part: str) -> dict[str, np.ndarray]:
         return load_file(self.folder / f"{part}.safetensors")
@@ -56,14 +60,23 @@ class Bundle:
         return Ensemble(files, self.manifest.votes)
 
     @cached_property
-    def reference(self) -> Reference:
-        return Reference.from_tensors(self.tensors("reference"))
+    def camera_model(self) -> CameraSpec:
+        """All that imports a name from the manifest starts here, where outside code is refused unasked."""
+        spec = self.manifest.camera_model
+        assert spec is not None
+        check_allowed(spec.outside_names, self.plugins, self.folder)
+        return spec
 
     @cached_property
     def readout(self) -> Readout:
-        manifest = self.manifest
-        channels = manifest.architecture.readout == "channels"
-        return Readout(manifest.cameras, manifest.scales, self.reference if channels else None)
+        spec = self.camera_model
+        return Readout.open(
+            self.folder, channel_classes(spec.channels), spec.cameras, spec.robot, spec.scales
+        )
+
+    @cached_property
+    def memory(self) -> MemoryBank:
+        return memory_bank(self.folder, self.manifest.cameras)
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

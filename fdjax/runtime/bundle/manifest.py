@@ -4,33 +4,36 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..errors import UserError
-from ..score.conformal import Threshold
-from ..score.ensemble import UNSCALED, WORLD_MODEL
-from ..score.readout import Scales
+from ..plugins import is_outside
+from ..score.calibration import Calibration
 from ..score.robot import RobotSpec
-from ..score.scales import Scale
+from ..score.scales import Scale, Scales
+from .migrations import from_format_2
 
 KIND = "fdjax bundle"
-FORMAT = 2
+FORMAT = 3
+_NO_JOINTS = RobotSpec((), (), (), (), (), (), (), (), ())
 
 
 @dataclass(frozen=True)
-class Trunk:
+class TrunkSpec:
+    torch_model: str
+    """`dinov2`, or `package.module:Name`."""
     image_size: int
-    heads: int
-    epsilon: float
-    blocks: tuple[int, ...]
+    pixel_mean: tuple[float, ...]
+    pixel_std: tuple[float, ...]
+    config: dict[str, Any]
+    """The trunk's own."""
 
 
 @dataclass(frozen=True)
 class Architecture:
     """What the tensors' shapes do not tell, and what says which tensors there must be."""
 
-    trunk: Trunk | None
+    trunk: TrunkSpec | None
     """None where precomputed features take its place."""
     features: tuple[int, int, int]
     """Rows, columns and depth of one frame's."""
@@ -48,6 +51,11 @@ class Architecture:
     solver: str
     steps: int
     readout: str
+    cameras: int
+    torch_model: str
+    """The detector's: `world_model`, or `package.module:Name`."""
+    options: dict[str, Any]
+    """An outside detector's own settings."""
 
     @property
     def lead(self) -> int:
@@ -55,30 +63,42 @@ class Architecture:
         return self.history - 1 + self.horizon
 
 
-NO_WORLD_MODEL = Architecture(None, (0, 0, 0), 0, False, "", 1, 0, 0, 0, 0, 0, False, False, "", 0, "")
-
-
 @dataclass(frozen=True)
-class Calibration:
-    alpha: float
-    band: bool
-    per_task: bool
-    episodes: int
-    thresholds: dict[str, Threshold]
-    """By task; unless `per_task`, the only one is under the empty name."""
+class CameraSpec:
+    """All of the camera model that is not a tensor."""
 
-    def threshold(self, task: str) -> Threshold:
-        if self.per_task and task not in self.thresholds:
-            raise UserError(
-                f"The thresholds are per task, and there is none for {task!r}. Give task= one of: "
-                f"{', '.join(map(repr, self.thresholds))}."
-            )
-        return self.thresholds[task if self.per_task else ""]
+    cameras: tuple[str, ...]
+    substeps: int
+    robot: RobotSpec
+    start_size: tuple[float, ...]
+    """Each joint's usual magnitude early in a demonstration."""
+    view_distances: tuple[float, ...]
+    """For each camera, how near to the training views nine in ten held-out ones lie."""
+    architecture: Architecture
+    channels: tuple[str, ...]
+    """None where the score is the plain sum."""
+    scales: Scales
+    sample_levels: tuple[str, ...]
+    """The names of the sample's `levels`."""
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Calibration:
-        thresholds = {task: Threshold(**_tupled(item)) for task, item in stored["thresholds"].items()}
-        return cls(stored["alpha"], stored["band"], stored["per_task"], stored["episodes"], thresholds)
+    def from_json(cls, stored: dict[str, Any]) -> CameraSpec:
+        values, options = _tupled(stored), stored["architecture"]["options"]
+        trunk = stored["architecture"]["trunk"]
+        trunk = trunk and TrunkSpec(**_tupled(trunk) | {"config": trunk["config"]})
+        scales = {name: Scale(*scale) for name, scale in values["scales"]["channels"].items()}
+        values["architecture"] = Architecture(**values["architecture"] | {"trunk": trunk, "options": options})
+        values["robot"], values["scales"] = (
+            RobotSpec(**values["robot"]),
+            Scales(values["scales"]["patches"], scales),
+        )
+        return cls(**values)
+
+    @property
+    def outside_names(self) -> list[str]:
+        trunk = self.architecture.trunk
+        names = (*self.channels, self.architecture.torch_model, trunk.torch_model if trunk else "")
+        return list(filter(is_outside, names))
 
 
 @dataclass(frozen=True)
@@ -88,36 +108,34 @@ class Manifest:
     detector: str
     """A digest of all that a score depends on. Logs and thresholds made on the robot belong to it."""
     readout_revision: int
-    cameras: tuple[str, ...]
-    """None for a probe alone, which has no world model and no joints either."""
     rate: float
-    substeps: int
-    body: RobotSpec
-    start_size: tuple[float, ...]
-    """Each joint's usual magnitude early in a demonstration."""
-    view_distances: tuple[float, ...]
-    """For each camera, how near to the training views nine in ten held-out ones lie."""
-    architecture: Architecture
-    scales: Scales
+    camera_model: CameraSpec | None
+    """None for a probe alone, which reads no joints either."""
+    members: tuple[str, ...]
+    votes: dict[str, Scale]
+    """The scale of each that joins the score."""
     calibration: Calibration | None
     files: dict[str, str]
     """The SHA-256 of every other file."""
-    members: tuple[str, ...] = ()
-    votes: dict[str, Scale] = field(default_factory=lambda: {WORLD_MODEL: UNSCALED})
-    """The scale of each that joins the score."""
+
+    @property
+    def cameras(self) -> tuple[str, ...]:
+        return self.camera_model.cameras if self.camera_model else ()
+
+    @property
+    def robot(self) -> RobotSpec:
+        return self.camera_model.robot if self.camera_model else _NO_JOINTS
 
     def to_json(self) -> str:
         return sealed({"kind": KIND, "format": FORMAT} | asdict(self))
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Manifest:
-        shape, calibration = _tupled(stored["architecture"]), stored["calibration"]
-        shape["trunk"] = shape["trunk"] and Trunk(**shape["trunk"])
-        values = {name: _tupled(stored[name]) for name in cls.__dataclass_fields__ if name in stored}
-        if "votes" in values:
-            values["votes"] = {name: Scale(*scale) for name, scale in values["votes"].items()}
-        values["body"], values["scales"] = RobotSpec(**values["body"]), Scales(**values["scales"])
-        values["architecture"] = Architecture(**shape)
+        stored = stored if stored["format"] == FORMAT else from_format_2(stored)
+        camera, calibration = stored["camera_model"], stored["calibration"]
+        values = {name: _tupled(stored[name]) for name in cls.__dataclass_fields__}
+        values["votes"] = {name: Scale(*scale) for name, scale in values["votes"].items()}
+        values["camera_model"] = camera and CameraSpec.from_json(camera)
         values["calibration"] = calibration and Calibration.from_json(calibration)
         return cls(**values)
 

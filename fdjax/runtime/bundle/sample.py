@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..score.images import prepare_image
-from ..score.readout import Readout
-from ..score.trace import Trace
+from ..score.trace import Evidence
 from ..score.trajectory import Trajectory
 from ..score.windows import cut_windows
 from .folder import Bundle
@@ -32,24 +31,22 @@ class Sample(NamedTuple):
     states: Float[np.ndarray, "tick joint"]
     surprise: Float[np.ndarray, "step camera rows columns"]
     latitude: Float[np.ndarray, "step camera"]
+    """The evidence's `log_std`, under the name that bundles store it by."""
     levels: Float[np.ndarray, "channel"]
-
-
-def last_levels(readout: Readout, trace: Trace) -> Float[np.ndarray, "channel"]:
-    return np.array([channel.values[-1] for channel in readout.channels(trace)])
 
 
 def deviation(bundle: Bundle, network: Network) -> tuple[float, str]:
     """The largest relative difference from the sample's outputs, and the stage that has it."""
-    sample, shape = Sample(**bundle.tensors("sample")), bundle.manifest.architecture
+    sample, shape = Sample(**bundle.tensors("sample")), bundle.camera_model.architecture
     frames = [
         prepare_image(frame, shape.trunk.image_size) if shape.trunk else frame for frame in sample.frames
     ]
     trajectory = Trajectory(tuple(sample.latents), sample.commands, sample.origins, sample.states)
     start = np.array(len(sample.states) - 1 - shape.lead)
-    window = cut_windows(trajectory, start, shape.history, shape.horizon, bundle.manifest.body)
+    window = cut_windows(trajectory, start, shape.history, shape.horizon, bundle.manifest.robot)
     surprise, log_std = network.evidence(window)
-    levels = last_levels(bundle.readout, Trace(trajectory, sample.surprise, sample.latitude))
+    found = bundle.readout.read(trajectory, Evidence(sample.surprise, sample.latitude), steps=1).levels
+    levels = np.array([found.get(name, [np.nan])[0] for name in bundle.camera_model.sample_levels])
     return max(
         (_relative(network.embed(frames), sample.embedded), "latents"),
         (_relative(surprise, sample.surprise[-1]), "surprise"),

@@ -31,7 +31,8 @@ class Mailbox:
 
 class LiveEpisode:
     def __init__(self, bundle: Bundle, scoring: Scoring, task: str, log_only: bool) -> None:
-        self._scoring, self._trunk = scoring, bundle.manifest.architecture.trunk
+        self._scoring, spec = scoring, bundle.manifest.camera_model
+        self._trunk = spec.architecture.trunk if spec else None
         self._log = RolloutLog(bundle.records, bundle.manifest.detector, task, log_only)
         self._clips = AlarmClips(bundle.records, bundle.manifest)
         self._alarming = self._unwritable = False

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args, runtime_checkable
 
+from ..errors import UserError
 from ..verdict import Verdict
 from .episode import log
 
@@ -21,8 +23,12 @@ _LONGEST_STEP = 0.05
 _RETRY_SECONDS = 1.0
 
 
+@runtime_checkable
 class Arm(Protocol):
-    def measure(self) -> Pose: ...
+    """A position-controlled arm. A pose has each joint's position by name, in the training data's units."""
+
+    def measure(self) -> Pose:
+        """Read the joints now."""
 
     def drive(self, target: Pose) -> Pose:
         """Send a command the usual way, and give what went out after any clipping."""
@@ -39,15 +45,31 @@ class Guard:
         monitor: Monitor,
         arm: Arm,
         *,
-        on_alarm: Reaction,
-        callback: Callable[[Verdict], object] | None,
-        task: str,
-        auto_start: bool,
-        feed_sent: bool,
-        resume_speed: float,
-        clock: Callable[[], float],
+        on_alarm: Reaction = "hold",
+        callback: Callable[[Verdict], object] | None = None,
+        task: str = "",
+        auto_start: bool = True,
+        feed_sent: bool = False,
+        resume_speed: float = 30.0,
+        clock: Callable[[], float] = perf_counter,
     ) -> None:
+        """Raises `MonitorError` for options that would leave the arm unguarded.
+
+        Args:
+            monitor: A loaded one.
+            arm: Any object with the methods of `Arm`.
+            on_alarm: hold; callback, which leaves the stopping to it; or log.
+            callback: Called with each alarm's verdict in a thread of its own, in any mode.
+            task: Picks a per-task threshold.
+            auto_start: Whether the first step starts an episode. If not, `start_episode` does.
+            feed_sent: Whether the training data stores commands after clipping.
+            resume_speed: The fastest that a joint closes in on the target after a release, in units a second.
+            clock: Seconds. A simulator gives its own.
+        """
+        _check(monitor, arm, on_alarm, callback, resume_speed)
+        monitor.threshold(task)
         self.monitor, self.callback, self.task = monitor, callback, task
+        self.release_hint = "call release() on the guard"
         self.watching = False
         self.cause: Verdict | None = None
         """Of the present hold."""
@@ -164,11 +186,7 @@ class Guard:
         self._latched = pose | {name: value for name, value in self._sent.items() if "gripper" in name}
         self.cause, self._ramp = cause, None
         self._pinned()
-        log.error(
-            "fdjax is HOLDING the arm: %s\nTo go on: fdjax-robot release %s",
-            cause.reason,
-            self.monitor.bundle.folder,
-        )
+        log.error("fdjax is HOLDING the arm: %s\nTo go on: %s", cause.reason, self.release_hint)
 
     def _pinned(self) -> Pose:
         try:
@@ -202,3 +220,18 @@ class Guard:
 
         if self.callback is not None:
             threading.Thread(target=call, args=(self.callback,), name="fdjax callback", daemon=True).start()
+
+
+def _check(monitor: Monitor, arm: Arm, on_alarm: str, callback: object, resume_speed: float) -> None:
+    if not isinstance(arm, Arm):
+        raise UserError(f"{type(arm).__name__} is no Arm: it needs the methods measure, drive and pin.")
+    if on_alarm not in get_args(Reaction):
+        raise UserError(f"on_alarm is {on_alarm!r}. Choose hold, callback or log.")
+    if on_alarm == "callback" and callback is None:
+        raise UserError("on_alarm=callback has nothing to call. Give a callback.")
+    if not resume_speed > 0:
+        raise UserError(f"resume_speed is {resume_speed}. Give a positive speed.")
+    if monitor.log_only and on_alarm != "log":
+        raise UserError(
+            "A log-only monitor promises not to stop the arm. Give on_alarm=log, or load it to guard."
+        )

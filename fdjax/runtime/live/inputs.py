@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from ..bundle.manifest import Manifest
-from ..score.robot import other_units, plain_names, short_name
+from ..bundle.manifest import CameraSpec
+from ..score.robot import RobotSpec, other_units, plain_names, short_name
 from ..verdict import Fault
 
 if TYPE_CHECKING:
@@ -20,19 +20,21 @@ _SETTLING_SECONDS = 0.5
 _IDLE_TRAVEL = 0.5
 
 
-def read_frames(frames: Mapping[str, Any], manifest: Manifest) -> list[np.ndarray]:
+def read_frames(frames: Mapping[str, Any], spec: CameraSpec | None) -> list[np.ndarray]:
     """One per camera, not yet copied: an RGB image, or the trunk's features in the model's shape."""
     if not isinstance(frames, Mapping):
         raise Fault("missing camera", "the frames have no names. Give a mapping, such as {'wrist': image}.")
+    if spec is None:
+        return []
     named = {short_name(str(name)): frame for name, frame in frames.items() if frame is not None}
-    for camera in manifest.cameras:
+    for camera in spec.cameras:
         if short_name(camera) not in named:
             raise Fault(
                 "missing camera",
                 f"no frame is called {camera!r}; there are: {', '.join(named) or 'none'}. Connect that "
                 "camera, under its name in training.",
             )
-    return [_frame(named[short_name(camera)], camera, manifest) for camera in manifest.cameras]
+    return [_frame(named[short_name(camera)], camera, spec) for camera in spec.cameras]
 
 
 def read_features(given: Mapping[str, Any], names: Sequence[str]) -> dict[str, Float[np.ndarray, "_feature"]]:
@@ -81,10 +83,10 @@ def read_joints(values: Any, names: Sequence[str], count: int, what: str) -> Flo
 class Units:
     """The check that a dataset gets, on the largest values of an episode so far."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
-        self._states = np.zeros(len(manifest.body.state_size))
-        self._actions = np.zeros(len(manifest.body.action_size))
+    def __init__(self, spec: CameraSpec) -> None:
+        self._spec = spec
+        self._states = np.zeros(len(spec.robot.state_size))
+        self._actions = np.zeros(len(spec.robot.action_size))
         self._ticks = 0
 
     def check(
@@ -95,15 +97,15 @@ class Units:
         if commands is not None:
             self._actions = np.maximum(self._actions, np.abs(commands).max(axis=0))
         # One pose may lie near zero in any unit, so small values count from the first score on.
-        self.judge(small_too=self._ticks > self._manifest.architecture.lead)
+        self.judge(small_too=self._ticks > self._spec.architecture.lead)
 
     def judge(self, small_too: bool) -> None:
         """Small values are a fault only if the demonstrations did not start as small."""
-        body, start = self._manifest.body, np.array(self._manifest.start_size)
-        absolute, sizes = body.absolute, np.array(body.action_size)
+        robot, start = self._spec.robot, np.array(self._spec.start_size)
+        absolute, sizes = robot.absolute, np.array(robot.action_size)
         for what, seen, usual, early in (
-            ("state", self._states, np.array(body.state_size), start),
-            ("action", self._actions[absolute], sizes[absolute], body.origins(start[None])[0, absolute]),
+            ("state", self._states, np.array(robot.state_size), start),
+            ("action", self._actions[absolute], sizes[absolute], robot.origins(start[None])[0, absolute]),
             ("action", self._actions[~absolute], sizes[~absolute], None),
         ):
             ratio = other_units(seen, usual, positions=small_too and early is not None)
@@ -120,8 +122,8 @@ class Units:
 class Stillness:
     """A pause is only one if the arm rests. Otherwise commands are passing the monitor by."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._limit = _IDLE_TRAVEL * np.array(manifest.body.state_scale)
+    def __init__(self, robot: RobotSpec) -> None:
+        self._limit = _IDLE_TRAVEL * np.array(robot.state_scale)
         self._rest: Float[np.ndarray, "joint"] | None = None
 
     def check(self, state: Float[np.ndarray, "joint"], idle: float) -> None:
@@ -137,8 +139,8 @@ class Stillness:
             )
 
 
-def _frame(value: Any, camera: str, manifest: Manifest) -> np.ndarray:
-    trunk, shape = manifest.architecture.trunk, manifest.architecture.features
+def _frame(value: Any, camera: str, spec: CameraSpec) -> np.ndarray:
+    trunk, shape = spec.architecture.trunk, spec.architecture.features
     try:
         frame = _array(value)
     except (TypeError, ValueError):

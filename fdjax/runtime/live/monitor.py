@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ..bundle.folder import Bundle
 from ..bundle.sample import TOLERANCE, deviation
 from ..errors import UserError
+from ..plugins import Plugins
 from ..records.alarm_clips import SECONDS_AFTER
 from ..records.files import check_writable
 from ..records.thresholds import current_calibration
@@ -52,6 +53,7 @@ class Monitor:
         check_views: bool = True,
         records: str | Path | None = None,
         clock: Callable[[], float] = perf_counter,
+        plugins: Plugins = (),
     ) -> Self:
         """Check the bundle and its sample on `device`. Raises `MonitorError` if it cannot guard.
 
@@ -65,8 +67,9 @@ class Monitor:
             check_views: Whether a camera that shows nothing like its view in training is a fault.
             records: The folder for logs, alarms and thresholds made on the robot. Default: BUNDLE/robot.
             clock: Seconds, for frames that come without a time.
+            plugins: The outside code that the bundle may import: modules, `module:Name`s or .py files.
         """
-        opened = Bundle.open(bundle, records)
+        opened = Bundle.open(bundle, records, plugins)
         if not (0 < max_delay < math.inf and threads >= 1):
             raise UserError(f"max_delay is {max_delay} and threads is {threads}. Both must be positive.")
         if current_calibration(opened) is None:
@@ -95,7 +98,7 @@ class Monitor:
     ) -> None:
         self.bundle, self.network, self.manifest = bundle, network, bundle.manifest
         self.calibration = current_calibration(bundle)
-        self._worker, self._log_only, self._check_views, self._clock = worker, log_only, check_views, clock
+        self._worker, self.log_only, self._check_views, self._clock = worker, log_only, check_views, clock
         self._max_backlog = math.ceil(max_delay * self.manifest.rate) + 1
         self._submitted = self._done = 0
         self._lock = threading.RLock()
@@ -114,14 +117,14 @@ class Monitor:
         with self._lock:
             self.end()
             self._worker.revive()
-            self._episode = LiveEpisode(self.bundle, scoring, task or "", self._log_only)
+            self._episode = LiveEpisode(self.bundle, scoring, task or "", self.log_only)
             self._begin()
 
     def threshold(self, task: str = "") -> Threshold | None:
         """None only where the monitor logs, and there is none yet for `task`."""
         if self.calibration is None:
             return None
-        if self._log_only and self.calibration.per_task and task not in self.calibration.thresholds:
+        if self.log_only and self.calibration.per_task and task not in self.calibration.thresholds:
             return None
         return self.calibration.threshold(task)
 
@@ -143,9 +146,9 @@ class Monitor:
         """With every command, as the datasets store it. The verdict tells if frames have stopped coming."""
         with self._lock:
             if self._episode is not None and self._mailbox.fault is None:
-                body = self.manifest.body
+                robot = self.manifest.robot
                 try:
-                    command = read_joints(action, body.action_names, len(body.anchors), "action")
+                    command = read_joints(action, robot.action_names, len(robot.anchors), "action")
                     self._timeline.command(command, self._clock())
                     if self._first is not None:
                         first, self._first = self._first, None
@@ -204,15 +207,15 @@ class Monitor:
         self.close()
 
     def _begin(self) -> None:
-        self._timeline, self._stillness = Timeline(self.manifest.rate), Stillness(self.manifest)
+        self._timeline, self._stillness = Timeline(self.manifest.rate), Stillness(self.manifest.robot)
         self._mailbox, self._latest = Mailbox(), Verdict()
         self._first = None
         self._alarmed_at: float | None = None
         self._kept_at = -math.inf
 
     def _see(self, episode: LiveEpisode, frames: Mapping[str, Any], state: Any, time: float) -> None:
-        body, images = self.manifest.body, read_frames(frames, self.manifest)
-        joints = read_joints(state, body.state_names, len(body.state_mean), "state")
+        robot, images = self.manifest.robot, read_frames(frames, self.manifest.camera_model)
+        joints = read_joints(state, robot.state_names, len(robot.state_mean), "state")
         features = read_features(frames, self.bundle.ensemble.features)
 
         def kept() -> Sight:
@@ -276,9 +279,11 @@ def _checked_network(bundle: Bundle, device: str | torch.device) -> Network:
     network = Network(bundle, device)
     error, stage = deviation(bundle, network)
     if error > (TOLERANCE if stage == "score" else _ROUGH_TOLERANCE):
+        outside = " and the plugins as they were at the export" if bundle.camera_model.outside_names else ""
         raise UserError(
             f"On {device}, the bundle's sample differs from JAX's by {error:.2g} in the {stage}. "
-            f"Install the bundle's own runtime (pip install {bundle.folder}/runtime), or use the CPU."
+            f"Install the bundle's own runtime (pip install {bundle.folder}/runtime){outside}, or use the "
+            "CPU."
         )
     if error > TOLERANCE:
         log.warning("On %s, scores differ from the exported ones by %.1g. Calibrate on it.", device, error)

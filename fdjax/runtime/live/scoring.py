@@ -12,14 +12,13 @@ import numpy as np
 
 from ..bundle.folder import Bundle
 from ..score.conformal import Threshold
-from ..score.ensemble import WORLD_MODEL, EnsembleState
-from ..score.members import MemberScores, Ticks
-from ..score.readout import MEMORY_STEPS, MEMORY_TICKS, Reading
-from ..score.trace import Trace
+from ..score.ensemble import EnsembleState
+from ..score.members import Ticks
+from ..score.trace import Evidence
 from ..score.trajectory import Trajectory
 from ..score.windows import cut_windows
 from ..torch_models.network import Network
-from ..verdict import Fault, Verdict
+from ..verdict import Fault, Verdict, alarm_reason
 from .inputs import Units
 from .timeline import Interval
 from .views import CHECKED_TICKS, check_views
@@ -41,21 +40,19 @@ class Scoring:
     def __init__(
         self, bundle: Bundle, network: Network | None, task: str, threshold: Threshold | None, views: bool
     ) -> None:
-        self._ensemble, self._ensemble_state = bundle.ensemble, EnsembleState(bundle.ensemble, task)
-        self._world = _WorldScoring(bundle, network, views) if network else None
+        self._ensemble, self._members = bundle.ensemble, EnsembleState(bundle.ensemble, task)
+        self._camera = _CameraScoring(bundle, network, views) if network else None
         self._threshold, self._step = threshold, 0
 
     def tick(self, sight: Sight, interval: Interval | None) -> Verdict | None:
-        """None until the world model has a window. A tick without an `interval` begins its history anew."""
-        latents, reading = self._world.tick(sight, interval) if self._world else ((), None)
+        """None until the camera model has a window. A tick without an `interval` begins its history anew."""
+        latents, levels = self._camera.tick(sight, interval) if self._camera else ((), {})
         features = {name: vector[None] for name, vector in sight.features.items()}
-        member_scores = self._ensemble_state.member_scores(Ticks(latents, sight.state[None], features))
-        if reading is not None:
-            member_scores[WORLD_MODEL] = MemberScores(reading.scores)
-        elif self._world:
+        members = self._members.member_scores(Ticks(latents, sight.state[None], features))
+        if levels is None:
             return None
-        fused = self._ensemble.fuse(member_scores, reading.channels if reading else ())
-        verdict = Verdict(float(fused.scores[0]), channel=fused.channels[0], time=sight.time)
+        fused = self._ensemble.fuse(members, levels)
+        verdict = Verdict(float(fused.scores[0]), channel=fused.top[0], time=sight.time)
         if fused.progress is not None and fused.done is not None:
             verdict = replace(verdict, progress=float(fused.progress[0]), done=bool(fused.done[0]))
         return self._judge(verdict)
@@ -71,29 +68,41 @@ class Scoring:
         at = min(self._step, len(band.centre)) - 1
         now = replace(band, centre=band.centre[at : at + 1], spread=band.spread[at : at + 1])
         level, alarm = float(now.levels(1)[0]), bool(now.alarms(np.array([verdict.score]))[0])
-        reason = f"{verdict.channel} scored {verdict.score:.3g}, above the threshold {level:.3g}"
-        return replace(verdict, alarm=alarm, threshold=level, reason=reason if alarm else "")
+        reason = (
+            alarm_reason(verdict.channel, verdict.score, level, self._explain(verdict.channel))
+            if alarm
+            else ""
+        )
+        return replace(verdict, alarm=alarm, threshold=level, reason=reason)
+
+    def _explain(self, name: str) -> str:
+        if self._camera is None or name in self._ensemble.members:
+            return self._ensemble.members[name].explanation
+        return self._camera.explain(name)
 
 
-class _WorldScoring:
+class _CameraScoring:
     def __init__(self, bundle: Bundle, network: Network, views: bool) -> None:
         self._bundle, self._network, self._views_unchecked = bundle, network, views
-        self._has_scored = False
+        self._spec, self._readout = bundle.camera_model, bundle.readout
+        self._ticks, self._has_scored = 0, False
         self._begin()
 
-    def tick(self, sight: Sight, interval: Interval | None) -> tuple[tuple[np.ndarray, ...], Reading | None]:
-        """Each camera's latents of this tick, and its reading once the history holds a window."""
-        manifest = self._bundle.manifest
+    def tick(
+        self, sight: Sight, interval: Interval | None
+    ) -> tuple[tuple[np.ndarray, ...], dict[str, np.ndarray] | None]:
+        """Each camera's latents of this tick, and the channels' levels once the history holds a window."""
         if interval is None:
             self._begin()
         else:
-            self._commands.append(interval.resampled(manifest.substeps, manifest.body.absolute))
+            self._commands.append(interval.resampled(self._spec.substeps, self._spec.robot.absolute))
         self._units.check(sight.state, self._commands[-1] if self._commands else None)
         latents = self._network.embed(sight.frames)
         if not np.isfinite(latents).all():
             raise Fault("not finite", "a frame's latents are not finite. Check the features and the device.")
         self._latents.append(latents)
         self._states.append(sight.state)
+        self._ticks += 1
         if self._views_unchecked and len(self._states) == CHECKED_TICKS:
             try:
                 check_views(self._bundle, self._trajectory())
@@ -102,29 +111,37 @@ class _WorldScoring:
                 self._units.judge(small_too=True)
                 raise
             self._views_unchecked = False
-        return tuple(latents[:, None]), self._read() if len(
-            self._states
-        ) > manifest.architecture.lead else None
+        ready = len(self._states) > self._spec.architecture.lead
+        return tuple(latents[:, None]), self._read() if ready else None
 
-    def _read(self) -> Reading:
-        shape = self._bundle.manifest.architecture
-        trajectory, start = self._trajectory(), np.array(len(self._states) - 1 - shape.lead)
-        window = cut_windows(trajectory, start, shape.history, shape.horizon, self._bundle.manifest.body)
+    def explain(self, name: str) -> str:
+        return self._readout.explain(name, self._trajectory(), self._stacked_evidence(), self._start)
+
+    def _read(self) -> dict[str, np.ndarray]:
+        shape, trajectory = self._spec.architecture, self._trajectory()
+        start = np.array(len(self._states) - 1 - shape.lead)
+        window = cut_windows(trajectory, start, shape.history, shape.horizon, self._spec.robot)
         self._evidence.append(self._network.evidence(window))
-        surprise, log_std = map(np.stack, zip(*self._evidence, strict=True))
         self._has_scored = True
-        return self._bundle.readout.read(Trace(trajectory, surprise, log_std), steps=1, midway=self._midway)
+        return self._readout.read(trajectory, self._stacked_evidence(), 1, self._start).levels
 
     def _begin(self) -> None:
-        self._midway = self._has_scored
-        length = max(MEMORY_TICKS, self._bundle.manifest.architecture.lead + MEMORY_STEPS)
+        # After a hold, the next frames are not the episode's opening ones.
+        self._ticks = self._ticks if self._has_scored else 0
+        length = max(self._readout.history, self._spec.architecture.lead + 1, CHECKED_TICKS)
         self._latents: deque[np.ndarray] = deque(maxlen=length)
         self._states: deque[np.ndarray] = deque(maxlen=length)
         self._commands: deque[np.ndarray] = deque(maxlen=length - 1)
-        self._evidence: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY_STEPS)
-        self._units = Units(self._bundle.manifest)
+        self._evidence: deque[Evidence] = deque(maxlen=self._readout.history)
+        self._units = Units(self._spec)
+
+    @property
+    def _start(self) -> int:
+        return self._ticks - len(self._states)
+
+    def _stacked_evidence(self) -> Evidence:
+        return Evidence(*map(np.stack, zip(*self._evidence, strict=True)))
 
     def _trajectory(self) -> Trajectory:
-        states = np.stack(self._states)
-        origins = self._bundle.manifest.body.origins(states)
-        return Trajectory(tuple(np.stack(self._latents, axis=1)), np.stack(self._commands), origins, states)
+        states, latents = np.stack(self._states), tuple(np.stack(self._latents, axis=1))
+        return Trajectory(latents, np.stack(self._commands), self._spec.robot.origins(states), states)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..bundle.folder import Bundle
-from ..score.reference import Reference
+from ..score.channels.novelty import view_distances
 from ..score.trajectory import Trajectory
 from ..verdict import Fault
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
+    pass
 
 CHECKED_TICKS = 3
 """An episode's first. Later, a strange view is for the score to judge."""
@@ -22,24 +22,19 @@ _FAR = 1.5
 _CLEARLY_NEARER = 0.6
 
 
-def view_distances(reference: Reference, trajectory: Trajectory) -> Float[np.ndarray, "tick camera"]:
-    """From each view to the nearest that its camera had in training."""
-    return np.sqrt(reference.memory.novelty(trajectory, len(trajectory.states))[1].mean(axis=(2, 3)))
-
-
 def check_views(bundle: Bundle, trajectory: Trajectory) -> None:
     """A fault, if a camera is wrong at every tick of `trajectory`."""
-    names, own = bundle.manifest.cameras, view_distances(bundle.reference, trajectory)
+    names, own = bundle.manifest.cameras, view_distances(bundle.memory, trajectory)
     for shift in range(1, len(names)):
         rotated = trajectory._replace(latents=trajectory.latents[shift:] + trajectory.latents[:shift])
-        others = np.roll(view_distances(bundle.reference, rotated), shift, axis=1)
+        others = np.roll(view_distances(bundle.memory, rotated), shift, axis=1)
         for camera in np.flatnonzero((others < _CLEARLY_NEARER * own).all(axis=0)):
             raise Fault(
                 "wrong view",
                 f"camera {names[camera]!r} shows what {names[camera - shift]!r} showed in training. The "
                 "cameras are swapped: exchange their indices.",
             )
-    for camera in np.flatnonzero((own > _FAR * np.array(bundle.manifest.view_distances)).all(axis=0)):
+    for camera in np.flatnonzero((own > _FAR * np.array(bundle.camera_model.view_distances)).all(axis=0)):
         raise Fault(
             "wrong view",
             f"camera {names[camera]!r} shows nothing like its view in training. It may be swapped with "

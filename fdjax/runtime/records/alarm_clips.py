@@ -68,7 +68,7 @@ class AlarmClips:
 
     def _write(self, clip: list[Moment]) -> None:
         verdicts = [moment.verdict or Verdict() for moment in clip]
-        unknown = np.full(len(self._manifest.body.anchors), np.nan, np.float32)
+        unknown = np.full(len(self._manifest.robot.anchors), np.nan, np.float32)
         tensors = {
             "times": np.array([moment.time for moment in clip], np.float64),
             "states": np.stack([moment.state for moment in clip]),

@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from ..bundle.folder import Bundle
-from ..bundle.manifest import Calibration, is_intact, sealed
+from ..bundle.manifest import is_intact, sealed
 from ..errors import UserError
-from ..score.conformal import Threshold, check_alpha, episodes_needed, outlying_peaks
+from ..score.calibration import ANY_TASK, Calibration, Success, by_task, check_enough, suspects
+from ..score.conformal import check_alpha
 from .files import replace_file
-from .rollouts import Rollout, read_rollouts
+from .rollouts import read_rollouts
 
 _FOLDER = "calibrations"
+_COUNTED = "whole, log-only rollouts that are marked as successes"
+_ADVICE = "Record and mark more; `fdjax-robot status` says why a rollout does not count."
 
 
 def calibration_file(records: Path, detector: str) -> Path:
@@ -52,22 +55,11 @@ def calibrate(
         item for item in read_rollouts(bundle.records, bundle.manifest.detector) if item.number >= since
     ]
     usable = [item for item in logged if item.success and not item.flaw]
-    groups: dict[str, list[Rollout]] = {} if usable else {"": []}
-    for item in usable:
-        groups.setdefault(item.task if per_task else "", []).append(item)
-    thresholds, suspects = {}, []
+    successes = [Success(item.number, item.task, item.number, np.array(item.scores)) for item in usable]
+    groups = by_task(successes, per_task) or {ANY_TASK: []}
     for task, group in groups.items():
-        if len(group) < (needed := episodes_needed(alpha, band)):
-            raise UserError(
-                f"At --alpha {alpha:g} a {'band' if band else 'threshold'} needs {needed} "
-                f"whole, log-only rollouts that are marked as successes, but there are {len(group)}"
-                f"{f' of {task!r}' if task else ''}. Record and mark more; `fdjax-robot status` says why a "
-                "rollout does not count."
-            )
-        curves = [np.array(item.scores) for item in group]
-        thresholds[task] = (Threshold.band if band else Threshold.constant)(curves, alpha)
-        suspects += [group[place].number for place in outlying_peaks([curve.max() for curve in curves])]
-    calibration = Calibration(alpha, band, per_task, len(usable), thresholds)
+        check_enough([item.family for item in group], task, alpha, band, _COUNTED, _ADVICE)
+    calibration = Calibration.fit(successes, alpha, band, per_task)
     content = {"calibration": asdict(calibration), "rollouts": [item.number for item in usable]}
     replace_file(calibration_file(bundle.records, bundle.manifest.detector), sealed(content).encode())
-    return calibration, suspects
+    return calibration, [number for group in groups.values() for number in suspects(group)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,8 +26,10 @@ _log = logging.getLogger("fdjax_runtime")
 
 class Fused(NamedTuple):
     scores: Float[np.ndarray, "step"]
-    channels: tuple[str, ...]
-    """At each step, the member or the world model's channel that gave the score."""
+    channels: dict[str, Float[np.ndarray, "step"]]
+    """The camera model's, and each member that has a vote, scaled. The score is the largest."""
+    top: tuple[str, ...]
+    """At each step, the one that gave the score."""
     progress: Float[np.ndarray, "step"] | None
     done: Bool[np.ndarray, "step"] | None
 
@@ -44,24 +46,27 @@ class Ensemble:
             self.members[name] = _member(self.cards[name], tensors)
         self.features = tuple(dict.fromkeys(name for card in self.cards.values() for name in card.features))
 
-    def fuse(self, member_scores: Mapping[str, MemberScores], channels: tuple[str, ...] = ()) -> Fused:
-        """Over the last steps, for which all have a value. A step's score is NaN if any vote is.
+    def names(self, camera: Iterable[str]) -> list[str]:
+        """Of the fused channels, given the camera model's."""
+        return [name for voter in self.votes for name in (camera if voter == WORLD_MODEL else [voter])]
 
-        `channels` are those of the world model's opinion.
-        """
-        steps = min(len(member_scores[name].values) for name in self.votes)
-        levels = np.stack(
-            [
-                (member_scores[name].values[-steps:] - centre) / unit
-                for name, (centre, unit) in self.votes.items()
-            ]
-        )
-        voters = np.array(list(self.votes))[levels.argmax(axis=0)].tolist()
-        names = tuple(channels[step] if name == WORLD_MODEL else name for step, name in enumerate(voters))
-        for _, progress, done in member_scores.values():
+    def fuse(
+        self, members: Mapping[str, MemberScores], camera: Mapping[str, Float[np.ndarray, "_step"]]
+    ) -> Fused:
+        """Over the last steps, for which all have a value. A step's score is NaN if any vote is."""
+        scaled = {
+            name: (values - centre) / unit
+            for voter, (centre, unit) in self.votes.items()
+            for name, values in (camera if voter == WORLD_MODEL else {voter: members[voter].values}).items()
+        }
+        steps, names = min(map(len, scaled.values())), list(scaled)
+        levels = np.stack([values[-steps:] for values in scaled.values()])
+        top = tuple(names[place] for place in levels.argmax(axis=0))
+        fused = Fused(levels.max(axis=0), dict(zip(names, levels, strict=True)), top, None, None)
+        for _, progress, done in members.values():
             if progress is not None and done is not None:
-                return Fused(levels.max(axis=0), names, progress[-steps:], done[-steps:])
-        return Fused(levels.max(axis=0), names, None, None)
+                return fused._replace(progress=progress[-steps:], done=done[-steps:])
+        return fused
 
 
 class EnsembleState:

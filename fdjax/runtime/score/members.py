@@ -44,6 +44,9 @@ Watch = Callable[[Ticks], MemberScores]
 
 
 class Member(Protocol):
+    explanation: str
+    """Of an alarm that it raises."""
+
     def watch(self, task: str) -> Watch:
         """For one episode."""
 

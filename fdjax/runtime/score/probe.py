@@ -47,6 +47,8 @@ class Limits:
 class Probe:
     """The MLP's score is the running sum of its outputs, and the LSTM's is its output."""
 
+    explanation = "The policy's hidden state looks as it did in its failures."
+
     def __init__(self, settings: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
         self.features: str = settings["features"]
         self.recurrent: bool = settings["network"] == "lstm"

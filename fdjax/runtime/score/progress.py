@@ -29,6 +29,8 @@ _NORM_EPSILON = 1e-6
 
 
 class ProgressEstimator:
+    explanation = "Progress has fallen, or has stopped short of the end."
+
     def __init__(self, settings: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
         self._pace, self._tensors = settings["pace"], tensors
 

@@ -37,6 +37,10 @@ class RobotSpec:
     def absolute(self) -> Bool[np.ndarray, "action"]:
         return np.array([anchor is not None for anchor in self.anchors])
 
+    def joint_name(self, joint: int) -> str:
+        """Its number, where the dataset gave no names."""
+        return plain_names(self.state_names)[joint] if self.state_names else str(joint)
+
     def origins(self, states: Float[np.ndarray, "row joint"]) -> Float[np.ndarray, "row action"]:
         """What each command is made relative to."""
         return origins_of(self.anchors, states)

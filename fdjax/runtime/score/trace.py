@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .robot import RobotSpec
 from .trajectory import Trajectory
 
 if TYPE_CHECKING:
@@ -15,16 +16,21 @@ if TYPE_CHECKING:
 _EVENING = 0.75
 
 
-class Trace(NamedTuple):
-    """A trajectory, and what the network made of the windows that end at its last ticks."""
+class Evidence(NamedTuple):
+    """What a detector makes of windows. Holds NumPy arrays on the host and JAX arrays in a kernel."""
 
-    trajectory: Trajectory
-    surprise: Float[np.ndarray, "step camera rows columns"]
-    log_std: Float[np.ndarray, "step camera"]
-    """The mean log of the spread that the forecast allowed."""
+    surprise: Float[Any, "*batch camera rows columns"]
+    """Not negative. Its sum over a camera's patches is the method's published score."""
+    log_std: Float[Any, "*batch camera"]
+    """The mean log of the standard deviation that the forecast allowed; 0 for a model without one."""
+
+    @classmethod
+    def of(cls, error: Float[Any, "camera rows columns channel"]) -> Evidence:
+        """The squared error of one window's patches."""
+        return cls((error * error).sum(axis=-1), np.zeros(len(error), np.float32))
 
     @property
-    def evened(self) -> Float[np.ndarray, "step camera rows columns"]:
+    def evened(self) -> Float[np.ndarray, "*batch camera rows columns"]:
         """The surprise without most of the window's overall strictness; that between its patches stays.
 
         Where the demonstrations held still the forecast is very strict, and a policy's twitch there would
@@ -32,15 +38,33 @@ class Trace(NamedTuple):
         """
         return self.surprise.astype(np.float64) * np.exp(2 * _EVENING * self.log_std)[..., None, None]
 
+    def between(self, start: int, stop: int) -> Evidence:
+        return Evidence(self.surprise[start:stop], self.log_std[start:stop])
+
+
+class Trace(NamedTuple):
+    """What a channel reads: a whole episode offline, and its last ticks on the robot."""
+
+    trajectory: Trajectory
+    surprise: Float[np.ndarray, "window camera rows columns"]
+    """The detector's, of the windows that end at the last ticks. 1 is usual for each patch."""
+    robot: RobotSpec
+    steps: int
+    """How many of the last ticks need a value."""
+    start: int = 0
+    """How many of the episode's ticks came before `trajectory`."""
+    demonstration: int | None = None
+    """Which of the demonstrations given to `fit` this is, while a channel is scaled on those."""
+
 
 def recent(values: Float[np.ndarray, "tick ..."], count: int) -> Float[np.ndarray, "tick ... count"]:
     """At each tick, its value and those just before it. Before the first tick, the first value stands in."""
     return sliding_window_view(np.concatenate([values[:1].repeat(count - 1, axis=0), values]), count, axis=0)
 
 
-def last(values: Float[np.ndarray, "tick"], steps: int) -> Float[np.ndarray, "steps"]:
+def last(values: Float[np.ndarray, "tick *rest"], steps: int) -> Float[np.ndarray, "steps *rest"]:
     """With zeros in front, if the trajectory is too short to have that many."""
-    return np.pad(values, (max(steps - len(values), 0), 0))[-steps:]
+    return np.concatenate([np.zeros((max(steps - len(values), 0), *values.shape[1:])), values[-steps:]])
 
 
 def root_mean_square(values: Float[np.ndarray, "tick ..."]) -> Float[np.ndarray, "tick"]:
@@ -52,7 +76,9 @@ def first_trusted(trajectory: Trajectory) -> int:
     return int(len(trajectory.states) > 2)
 
 
-def worst(patches: Float[np.ndarray, "tick rows columns"], share: float) -> Float[np.ndarray, "tick"]:
+def worst(
+    patches: Float[np.ndarray, "tick camera rows columns"], share: float
+) -> Float[np.ndarray, "tick camera"]:
     """The mean of the highest patches."""
-    ordered = np.sort(patches.reshape(len(patches), -1))
-    return ordered[:, -max(round(share * ordered.shape[1]), 1) :].mean(axis=1, dtype=np.float64)
+    ordered = np.sort(patches.reshape(*patches.shape[:2], -1))
+    return ordered[..., -max(round(share * ordered.shape[-1]), 1) :].mean(axis=-1, dtype=np.float64)

@@ -25,7 +25,7 @@ class Window(NamedTuple):
 
 
 def cut_windows(
-    trajectory: Trajectory, starts: Int[np.ndarray, "*batch"], history: int, horizon: int, body: RobotSpec
+    trajectory: Trajectory, starts: Int[np.ndarray, "*batch"], history: int, horizon: int, robot: RobotSpec
 ) -> Window:
     past = starts[..., None] + np.arange(history)
     anchor = past[..., -1]
@@ -37,7 +37,7 @@ def cut_windows(
     commands = trajectory.commands[anchor[..., None] + np.arange(horizon)]
     return Window(
         history=latents(past),
-        actions=action_features(commands, trajectory.origins[anchor], np.array(body.action_scale)),
+        actions=action_features(commands, trajectory.origins[anchor], np.array(robot.action_scale)),
         following=latents(anchor + 1),
         target=latents(target),
     )

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..bundle.manifest import Architecture, Trunk
-from ..score.images import IMAGENET_MEAN, IMAGENET_STD
+from ..bundle.manifest import Architecture, TrunkSpec
+from ..plugins import import_named, is_outside
 from .layers import Linear, Mlp, Weights, attend, layer_norm, neighbours, split_heads
 
 if TYPE_CHECKING:
@@ -18,9 +20,8 @@ if TYPE_CHECKING:
 
 
 class Dinov2:
-    def __init__(self, weights: Weights, shape: Trunk, grid: int) -> None:
-        self.shape, self.grid = shape, grid
-        self.mean, self.deviation = (weights.constant(np.array(x)) for x in (IMAGENET_MEAN, IMAGENET_STD))
+    def __init__(self, weights: Weights, config: Mapping[str, Any]) -> None:
+        self.heads, self.epsilon, self.tapped = config["heads"], config["epsilon"], config["blocks"]
         self.patches = Linear(weights, "patches")
         self.positions, self.prefix = weights.take("positions"), weights.take("prefix")
         self.blocks = [
@@ -29,24 +30,37 @@ class Dinov2:
                 Linear(weights, f"{name}.out"),
                 Mlp(weights, f"{name}.mlp", "none"),
             )
-            for name in (f"blocks.{index}" for index in range(max(shape.blocks)))
+            for name in (f"blocks.{index}" for index in range(max(self.tapped)))
         ]
 
     def __call__(
-        self, images: UInt8[Tensor, "batch size size 3"]
+        self, pixels: Float[Tensor, "batch size size 3"]
     ) -> Float[Tensor, "batch grid grid feature"]:
-        batch, grid, epsilon = len(images), self.grid, self.shape.epsilon
-        pixels = (images.float() / 255 - self.mean) / self.deviation
-        side = self.shape.image_size // grid
+        batch, grid, epsilon = len(pixels), math.isqrt(self.positions.shape[1]), self.epsilon
+        side = pixels.shape[1] // grid
         patches = pixels.view(batch, grid, side, grid, -1).transpose(2, 3).reshape(batch, grid**2, -1)
         x = torch.cat([self.prefix.expand(batch, -1, -1), self.patches(patches) + self.positions], dim=1)
         outputs = []
         for project, out, mlp in self.blocks:
-            x = x + out(attend(*split_heads(project(layer_norm(x, epsilon=epsilon)), 3, self.shape.heads)))
+            x = x + out(attend(*split_heads(project(layer_norm(x, epsilon=epsilon)), 3, self.heads)))
             x = x + mlp(layer_norm(x, epsilon=epsilon))
             outputs.append(x[:, -(grid**2) :])
-        features = torch.cat([outputs[number - 1] for number in self.shape.blocks], dim=-1)
+        features = torch.cat([outputs[number - 1] for number in self.tapped], dim=-1)
         return features.view(batch, grid, grid, -1)
+
+
+class TrunkModel:
+    """Any trunk, from prepared images."""
+
+    def __init__(self, weights: Weights, spec: TrunkSpec) -> None:
+        self.mean, self.std = (weights.constant(np.array(x)) for x in (spec.pixel_mean, spec.pixel_std))
+        build = import_named(spec.torch_model) if is_outside(spec.torch_model) else Dinov2
+        self.network = build(weights, spec.config)
+
+    def __call__(
+        self, images: UInt8[Tensor, "batch size size 3"]
+    ) -> Float[Tensor, "batch grid grid feature"]:
+        return self.network((images.float() / 255 - self.mean) / self.std)
 
 
 class ConvNextBlock:

@@ -37,6 +37,9 @@ class Weights:
             raise UserError(f"The weights lack {name}, which the runtime needs. Export the run again.")
         return self.constant(self._left.pop(name))
 
+    def take_all(self) -> dict[str, Tensor]:
+        return {name: self.take(name) for name in list(self._left)}
+
     def constant(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self.device)
 

@@ -11,8 +11,10 @@ import torch
 
 from ..bundle.folder import Bundle
 from ..errors import UserError
+from ..plugins import import_named, is_outside
+from ..score.trace import Evidence
 from ..score.windows import Window
-from .encoder import Dinov2, VaeEncoder
+from .encoder import TrunkModel, VaeEncoder
 from .layers import Weights
 from .world_model import WorldModel
 
@@ -24,15 +26,16 @@ class Network:
     """Changes no setting of torch beyond its own calls: the policy shares the process."""
 
     def __init__(self, bundle: Bundle, device: str | torch.device = "cpu") -> None:
-        self.device, shape = _usable(device), bundle.manifest.architecture
+        self.device, shape = _usable(device), bundle.camera_model.architecture
         # On a stream of its own, a score does not wait for the policy's queue of kernels.
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         with self._running():
             trunk = Weights(bundle.tensors("trunk") if shape.trunk else {}, self.device)
             vae, model = (Weights(bundle.tensors(part), self.device) for part in ("vae", "world_model"))
-            self._trunk = Dinov2(trunk, shape.trunk, shape.features[0]) if shape.trunk else None
+            self._trunk = TrunkModel(trunk, shape.trunk) if shape.trunk else None
             self._vae = VaeEncoder(vae, shape)
-            self._model = WorldModel(model, shape, len(bundle.manifest.cameras))
+            build = import_named(shape.torch_model) if is_outside(shape.torch_model) else WorldModel
+            self._model = build(model, shape)
         for weights in (trunk, vae, model):
             weights.check_spent()
 
@@ -47,13 +50,12 @@ class Network:
             ]
             return self._vae(torch.cat(features)).cpu().numpy().copy()
 
-    def evidence(
-        self, window: Window
-    ) -> tuple[Float[np.ndarray, "camera rows columns"], Float[np.ndarray, "camera"]]:
+    def evidence(self, window: Window) -> Evidence:
         with self._running():
             inputs = (window.history, window.actions, window.target)
-            surprise, log_std = self._model(*map(self._tensor, inputs))
-            return surprise.cpu().numpy().copy(), log_std.cpu().numpy().copy()
+            found = self._model(*map(self._tensor, inputs))
+            parts = found if isinstance(found, tuple) else (found, found.new_zeros(len(found)))
+            return Evidence(*(part.cpu().numpy().copy() for part in parts))
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values, device=self.device)

@@ -40,11 +40,11 @@ class ActionEncoder:
 
 
 class WorldModel:
-    def __init__(self, weights: Weights, shape: Architecture, cameras: int) -> None:
+    def __init__(self, weights: Weights, shape: Architecture) -> None:
         self.shape = shape
         self.actions, self.pool = ActionEncoder(weights, "model.actions", shape), Mlp(weights, "model.pool")
         branch = FastBranch if shape.layout == "fast" else PublishedBranch
-        self.branches = [branch(weights, f"model.branches.{index}", shape) for index in range(cameras)]
+        self.branches = [branch(weights, f"model.branches.{index}", shape) for index in range(shape.cameras)]
         embed = Mlp(weights, "model.time")
 
         @cache
@@ -61,7 +61,7 @@ class WorldModel:
         actions: Float[Tensor, "horizon feature"],
         target: Float[Tensor, "camera rows columns channel"],
     ) -> tuple[Float[Tensor, "camera rows columns"], Float[Tensor, "camera"]]:
-        """The surprise, and the mean log of the spread that the forecast allowed."""
+        """The surprise, and the mean log of the standard deviation that the forecast allowed."""
         tokens, shape = self.actions(actions), self.shape
         pooled = self.pool(tokens[0].mean(dim=0) if shape.modulation else torch.ones_like(tokens[0, 0]))
         errors, log_stds = [], []

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..trace import first_trusted
+from ..trace import Trace, first_trusted
 from ..trajectory import Trajectory
+from .protocol import Channel, Demonstrations, PatchValues
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -23,6 +24,7 @@ _POSE_WEIGHT = 0.6
 _HEADING_WEIGHT = 0.8
 _HEADING_TICKS = 6
 _CHUNK = 512
+_OPENING_TICKS = 10
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,14 @@ class MemoryBank:
     state_scale: Float[np.ndarray, "joint"]
 
     @classmethod
-    def fit(
-        cls,
-        trajectories: Sequence[Trajectory],
-        owners: Sequence[int],
-        state_mean: Sequence[float],
-        state_scale: Sequence[float],
-    ) -> MemoryBank:
-        empty = cls(np.zeros(0), np.zeros(0, int), np.array(state_mean), np.array(state_scale))
+    def fit(cls, demonstrations: Demonstrations) -> MemoryBank:
+        recorded, relit, robot = demonstrations
+        groups = [(trajectory, *copies) for trajectory, copies in zip(recorded, relit, strict=True)]
+        trajectories = [trajectory for group in groups for trajectory in group]
+        owners = [index for index, group in enumerate(groups) for _ in group]
+        empty = cls(
+            np.zeros((0, 0, 0)), np.zeros(0, int), np.array(robot.state_mean), np.array(robot.state_scale)
+        )
         starts = np.cumsum([0, *(len(trajectory.states) for trajectory in trajectories)])
         chosen = np.random.default_rng(0).permutation(starts[-1])[:_MOMENTS]
         ticks = [chosen[(start <= chosen) & (chosen < stop)] - start for start, stop in pairwise(starts)]
@@ -51,21 +53,20 @@ class MemoryBank:
         return cls(moments, np.repeat(owners, list(map(len, ticks))), empty.state_mean, empty.state_scale)
 
     def novelty(
-        self, trajectory: Trajectory, steps: int, without: int | None = None
-    ) -> tuple[Float[np.ndarray, "steps camera"], Float[np.ndarray, "steps camera rows columns"]]:
-        """For the last ticks, the distance to the nearest moment, and each patch's part in it.
+        self, trajectory: Trajectory, ticks: Int[np.ndarray, "tick"], without: int | None = None
+    ) -> PatchValues:
+        """At each of the `ticks`, the distance to the nearest moment, and each patch's part in it.
 
         `without` leaves one demonstration's own moments out.
         """
-        ticks = np.arange(len(trajectory.states))[-steps:]
         handicap = np.where(self.owners == without, np.float32(1e9), np.float32(0))
         differences = []
-        for start in range(0, steps, _CHUNK):
+        for start in range(0, len(ticks), _CHUNK):
             features = self._features(trajectory, ticks[start : start + _CHUNK])
             # One tick is the live case. There, the threads of a matrix product would fight with torch's.
             products = (
                 np.einsum("ctf,cmf->ctm", features, self.moments, optimize=False)
-                if steps == 1
+                if len(ticks) == 1
                 else features @ self.moments.swapaxes(1, 2)
             )
             nearest = ((self._norms + handicap)[:, None] - 2 * products).argmin(axis=-1)
@@ -75,7 +76,8 @@ class MemoryBank:
         cells = squares[..., : -2 * len(self.state_mean)].reshape(
             *squares.shape[:2], rows[-1] + 1, columns[-1] + 1, -1
         )
-        return np.sqrt(squares.sum(axis=-1, dtype=np.float64)), cells.sum(axis=-1)[:, :, rows][..., columns]
+        distances = np.sqrt(squares.sum(axis=-1, dtype=np.float64))
+        return PatchValues(distances, cells.sum(axis=-1)[:, :, rows][..., columns])
 
     @cached_property
     def _norms(self) -> Float[np.ndarray, "camera moment"]:
@@ -98,6 +100,50 @@ class MemoryBank:
         return np.stack(features, dtype=np.float32)
 
 
+class UnfamiliarView(Channel):
+    name, history, least_unit = "unfamiliar view", _HEADING_TICKS + 2, 0.05
+    family, scaled_on = "memory", "training"
+
+    def __init__(self, tensors: Mapping[str, np.ndarray]) -> None:
+        self.bank = MemoryBank(**tensors)
+
+    @classmethod
+    def fit(cls, demonstrations: Demonstrations) -> dict[str, np.ndarray]:
+        return asdict(MemoryBank.fit(demonstrations))
+
+    def read(self, trace: Trace) -> PatchValues:
+        ticks = np.arange(len(trace.trajectory.states))[-trace.steps :]
+        return self.bank.novelty(trace.trajectory, ticks, trace.demonstration)
+
+    def explain(self, trace: Trace) -> str:
+        return "No demonstration saw this view from this pose."
+
+
+class UnfamiliarScene(UnfamiliarView):
+    """Episodes begin much alike, so another scene stands out there far more than in the thick of the task."""
+
+    name, weight = "unfamiliar scene", 0.92
+
+    def read(self, trace: Trace) -> PatchValues:
+        trajectory = trace.trajectory
+        ticks = np.arange(len(trajectory.states))[-trace.steps :]
+        patches = np.zeros((len(ticks), len(trajectory.latents), *trajectory.latents[0].shape[1:3]))
+        values = np.zeros(patches.shape[:2])
+        if (opening := trace.start + ticks < _OPENING_TICKS).any():
+            values[opening], patches[opening] = self.bank.novelty(
+                trajectory, ticks[opening], trace.demonstration
+            )
+        return PatchValues(values, patches)
+
+    def explain(self, trace: Trace) -> str:
+        return "The episode opened on a scene unlike that of any demonstration."
+
+
 def _cells(side: int) -> Int[np.ndarray, "side"]:
     """The cell of each patch along one side of a coarser grid."""
     return np.arange(side) * min(side, _MAX_SIDE) // side
+
+
+def view_distances(bank: MemoryBank, trajectory: Trajectory) -> Float[np.ndarray, "tick camera"]:
+    """From each view to the nearest that its camera had in training."""
+    return np.sqrt(bank.novelty(trajectory, np.arange(len(trajectory.states))).patches.mean(axis=(2, 3)))

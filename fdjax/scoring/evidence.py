@@ -1,0 +1,132 @@
+"""The detector's evidence on windows, with the evidence cache in front: each ODE is solved once."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Float
+
+from fdjax.cluster.devices import local_mesh
+from fdjax.detectors.protocol import batch_evidence
+from fdjax.errors import EpisodeError, UserError
+from fdjax.runs.folder import CameraModel
+from fdjax.runtime.score.trace import Evidence
+from fdjax.runtime.score.trajectory import Trajectory
+from fdjax.runtime.score.windows import Window
+from fdjax.storage.cache import ArrayCache
+from fdjax.storage.cache_folder import cache_root
+from fdjax.storage.files import digest, file_digest
+from fdjax.training.inference import Inference, mixes_jobs, packed
+
+# Part of every cache key. Raise it with any change to the code that alters the evidence.
+_REVISION = 1
+
+
+class EvidenceSolver:
+    """Loads the detector only when a window needs it."""
+
+    def __init__(self, run: CameraModel, mesh: Mesh | None = None, cached: bool = True) -> None:
+        self._run, self._mesh = run, mesh or local_mesh()
+        self._cache = ArrayCache(cache_root() / "evidence") if cached else None
+        self._size = run.settings.compute.batch * self._mesh.size
+
+    @cached_property
+    def kernel(self) -> Inference:
+        """From windows to `Evidence`."""
+        settings = self._run.settings
+        apply = partial(batch_evidence, settings=settings.score)
+        return Inference(self._run.detector(), apply, settings.compute.batch, self._mesh)
+
+    def solve_all(
+        self, trajectories: Iterable[Trajectory | EpisodeError]
+    ) -> Iterator[tuple[Trajectory, Evidence] | EpisodeError]:
+        """In order, and in full batches. An error passes through."""
+        mix = mixes_jobs(self._run.settings.cluster)
+        solved = packed(
+            lambda batch: self.kernel.launch(batch), self._size, map(self._job, trajectories), mix
+        )
+        for (trajectory, key), evidence in solved:
+            if isinstance(trajectory, EpisodeError):
+                yield trajectory
+                continue
+            if self._cache and evidence is None:
+                evidence = self._unpacked(self._cache.read(key))
+            elif self._cache:
+                self._cache.write(key, [_packed(self._checked(evidence))], len(evidence.surprise))
+            yield trajectory, evidence
+
+    def solve(self, trajectory: Trajectory) -> Evidence:
+        (solved,) = self.solve_all([trajectory])
+        assert not isinstance(solved, EpisodeError)
+        return solved[1]
+
+    def windows(self, trajectory: Trajectory, first: int = 0) -> Iterator[Window]:
+        """In batches of the kernel's size."""
+        windowing = self._run.windowing
+        starts = np.arange(first, windowing.count(trajectory))
+        return (
+            windowing.cut(trajectory, starts[at : at + self._size])
+            for at in range(0, len(starts), self._size)
+        )
+
+    def solve_windows(self, batches: Iterable[Window]) -> Evidence:
+        """Past the cache."""
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *self.kernel(batches))
+
+    def _job(
+        self, trajectory: Trajectory | EpisodeError
+    ) -> tuple[tuple[Trajectory | EpisodeError, str], Iterable[Window]]:
+        if isinstance(trajectory, EpisodeError):
+            return (trajectory, ""), ()
+        key = self._key(trajectory) if self._cache else ""
+        return (trajectory, key), () if self._cache and key in self._cache else self.windows(trajectory)
+
+    def _key(self, trajectory: Trajectory) -> str:
+        """By the numbers themselves, so that it holds for a run's held-out demonstrations too."""
+        content = hashlib.sha256()
+        for array in jax.tree.leaves(trajectory):
+            content.update(np.ascontiguousarray(array).data)
+        return digest(self._detector_key, content.hexdigest(), trajectory.commands.shape)
+
+    @cached_property
+    def _detector_key(self) -> str:
+        run, parts = self._run, {"detector", "detector_options", "model", "score", "compute"}
+        settings = run.settings.model_dump(mode="json", include=parts, exclude={"score": {"channels"}})
+        weights = file_digest(run.tensor_file("detector"))
+        return digest(
+            _REVISION, weights, settings, run.record.robot.action_scale, run.outside_code("detector")
+        )
+
+    def _checked(self, evidence: Any) -> Evidence:
+        window = self._run.record.window
+        grid = window.cameras, window.rows, window.columns
+        if (
+            not isinstance(evidence, Evidence)
+            or evidence.surprise.shape[1:] != grid
+            or evidence.log_std.shape[1:] != grid[:1]
+        ):
+            raise UserError(
+                f"The detector {self._run.settings.detector} must give an fdjax.Evidence whose surprise has "
+                f"the shape (camera, rows, columns), here {grid}, and whose log_std has one number for each "
+                "camera."
+            )
+        if (evidence.surprise < 0).any():
+            raise UserError(
+                f"The detector {self._run.settings.detector} gave a negative surprise. Square it."
+            )
+        return evidence
+
+    def _unpacked(self, stored: Float[np.ndarray, "step camera value"]) -> Evidence:
+        """Copied, so that it keeps no file open."""
+        window = self._run.record.window
+        surprise = stored[..., :-1].reshape(-1, window.cameras, window.rows, window.columns)
+        return Evidence(np.array(surprise), np.array(stored[..., -1]))
+
+
+def _packed(evidence: Evidence) -> Float[np.ndarray, "step camera value"]:
+    surprise, log_std = evidence
+    return np.concatenate([surprise.reshape(*log_std.shape, -1), log_std[..., None]], axis=-1)
