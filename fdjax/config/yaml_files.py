@@ -1,4 +1,8 @@
-"""YAML as people mean it: `1e-4` is a number, `010` is ten, and `10:40` is text."""
+"""YAML as people mean it: `1e-4` is a number, `010` is ten, and `10:40` is text.
+
+Neither mode of ruamel.yaml (0.19) would spare these resolvers: YAML 1.1 reads `010` as eight and `10:40` as
+640, and YAML 1.2 reads `no` as text and `2024-01-05` as a date. It does not limit aliases either.
+"""
 
 import re
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""A folder in Google Cloud Storage."""
+"""A folder in Google Cloud Storage.
+
+Through Google's client, because obstore (0.12) has no conditional delete, which releasing a lock needs. It
+also checks no checksums on Google's buckets, and lists files without their generations.
+"""
 
 import os
 import threading

@@ -1,6 +1,7 @@
 import pytest
 
 from fdjax.config.loading import load_settings
+from fdjax.config.yaml_files import read_yaml
 from fdjax.errors import UserError
 
 
@@ -37,6 +38,19 @@ def test_values_mean_what_they_look_like(tmp_path):
     assert (settings.seed, settings.train.steps, settings.vae_train.steps) == (10, 20_000, 1500)
     assert (settings.vae.smooth, settings.model.depth, settings.data.cameras) == (False, 5, ("0", "wrist"))
     assert settings.data.action_column == "action.arm,action.gripper"
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *[(word, True) for word in ("yes", "on", "True")],
+        *[(word, False) for word in ("no", "Off", "false")],
+        *[(text, text) for text in ("y", "n", "10:40", "2024-01-05", "0x10")],
+    ],
+)
+def test_switches_are_words_and_times_and_dates_are_text(tmp_path, text, value):
+    (tmp_path / "file.yaml").write_text(f"key: {text}")
+    assert read_yaml(tmp_path / "file.yaml") == {"key": value}
 
 
 @pytest.mark.parametrize(
