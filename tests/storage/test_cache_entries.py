@@ -27,9 +27,9 @@ DAY = 86400
 _OPENING = """
 import json, sys, time
 import numpy as np
-from fdjax.cache_folder import cache_root
-from fdjax.data.cache import ArrayCache
-from fdjax.files import digest
+from fdjax.storage.cache_folder import cache_root
+from fdjax.storage.cache import ArrayCache
+from fdjax.storage.files import digest
 cache = ArrayCache(cache_root() / "latents")
 def pause():
     print(flush=True)
