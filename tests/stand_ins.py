@@ -70,18 +70,22 @@ class Stored(NamedTuple):
     content: bytes
     generation: int
     written: float
+    metadata: dict | None
 
 
 class Bucket:
-    """gs://lab. `downloads` and `uploads` list names in order; `refuse(method, name)` gives a 403."""
+    """gs://lab. `downloads` and `uploads` list names in order; `refuse(method, name)` gives a 403.
+
+    `fail(method, name)` gives a 503, which the client retries. `garble` gives one after doing the work.
+    """
 
     def __init__(self):
         self.objects, self.downloads, self.uploads, self.requests = {}, [], [], 0
-        self.refuse = lambda method, name: False
+        self.refuse = self.fail = self.garble = lambda method, name: False
         self._generations = itertools.count(time.time_ns() // 1000)
 
-    def put(self, name, content, age=0):
-        self.objects[name] = Stored(content, next(self._generations), time.time() - age)
+    def put(self, name, content, age=0, metadata=None):
+        self.objects[name] = Stored(content, next(self._generations), time.time() - age, metadata)
 
     def put_folder(self, prefix, folder):
         for name, content in _files(folder).items():
@@ -97,15 +101,20 @@ class Bucket:
             return 200, {"name": bucket}, {}
         if method == "POST" and query["uploadType"] == "resumable":
             return 200, {}, {"Location": f"{self.url}{path}/{json.loads(body)['name']}"}
+        metadata = None
         if method == "POST":
             _, described, content, _ = body.split(body[: body.index(b"\r\n")])
-            name = json.loads(described.partition(b"\r\n\r\n")[2])["name"]
+            described = json.loads(described.partition(b"\r\n\r\n")[2])
+            name, metadata = described["name"], described.get("metadata")
             body = content.partition(b"\r\n\r\n")[2].removesuffix(b"\r\n")
         if self.refuse(method, name):
             return self._error(403)
-        return self._object(method, name, query, body) if name else self._listing(query)
+        if self.fail(method, name):
+            return self._error(503)
+        answer = self._object(method, name, query, body, metadata) if name else self._listing(query)
+        return self._error(503) if self.garble(method, name) else answer
 
-    def _object(self, method, name, query, body):
+    def _object(self, method, name, query, body, metadata):
         stored = self.objects.get(name)
         if stored is None and method in ("GET", "DELETE"):
             return self._error(404)
@@ -116,7 +125,7 @@ class Bucket:
             del self.objects[name]
             return 204, b"", {}
         if method != "GET":
-            self.put(name, body)
+            self.put(name, body, metadata=metadata)
             self.uploads.append(name)
         described = self._described(name)
         if query.get("alt") != "media":
@@ -134,13 +143,14 @@ class Bucket:
         return 200, {"items": [self._described(name) for name in names[:_PAGE]], **more}, {}
 
     def _described(self, name):
-        content, generation, written = self.objects[name]
+        content, generation, written, metadata = self.objects[name]
         return {
             "name": name,
             "size": str(len(content)),
             "generation": str(generation),
             "updated": datetime.fromtimestamp(written, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
             "crc32c": base64.b64encode(google_crc32c.Checksum(content).digest()).decode(),
+            **({"metadata": metadata} if metadata else {}),
         }
 
     def _error(self, status):

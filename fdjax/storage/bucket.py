@@ -5,8 +5,6 @@ also checks no checksums on Google's buckets, and lists files without their gene
 """
 
 import os
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -21,8 +19,8 @@ from fdjax.storage.files import StorageError, atomic, is_plain
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-LEASE_SECONDS = 60.0
-"""How long a hold outlasts a process that was killed."""
+Guard = Callable[[], None]
+"""Called before each request, be it a first try, a retry or a part of a large file. It raises to stop it."""
 
 _TRANSFERS = 8
 
@@ -32,11 +30,8 @@ class Blob(NamedTuple):
     generation: int
     """Changes with every write."""
     written: float
-
-    @property
-    def lapsed(self) -> bool:
-        """Of a hold: its process has stopped renewing it."""
-        return time.time() - self.written > LEASE_SECONDS
+    holder: str
+    """Of a lock that `find` or `write_empty` returned; otherwise empty."""
 
 
 def in_bucket(location: str | Path) -> bool:
@@ -88,71 +83,46 @@ class BucketFolder:
             found = {blob.name.removeprefix(self.prefix): _described(blob) for blob in blobs}
         return {name: blob for name, blob in found.items() if is_plain(name)}
 
-    def find(self, name: str) -> Blob | None:
+    def find(self, name: str, guard: Guard | None = None, patience: float | None = None) -> Blob | None:
         with self._explained():
-            blob = _client().bucket(self.bucket).get_blob(self.prefix + name)
+            blob = _client().bucket(self.bucket).get_blob(self.prefix + name, **_sending(guard, patience))
         return None if blob is None else _described(blob)
 
     def download(self, name: str, path: Path, generation: int | None = None) -> None:
         with self._explained(name), atomic(path) as partial, partial.open("wb") as file:
             self._blob(name).download_to_file(file, if_generation_match=generation)
 
-    def upload(self, name: str, path: Path) -> Blob:
+    def upload(self, name: str, path: Path, guard: Guard | None = None) -> Blob:
         blob = self._blob(name)
         with self._explained():
-            blob.upload_from_filename(str(path), content_type="application/octet-stream")
+            blob.upload_from_filename(str(path), content_type="application/octet-stream", **_sending(guard))
         return _described(blob)
 
-    def create(self, name: str) -> None:
-        """An empty file, unless there is one."""
-        self._rewrite(name, 0)
-
-    def delete(self, name: str, generation: int) -> None:
-        from google.api_core.exceptions import NotFound, PreconditionFailed
-
-        with self._explained(), suppress(NotFound, PreconditionFailed):
-            self._blob(name).delete(if_generation_match=generation)
-
-    def delete_all(self, files: Mapping[str, Blob]) -> None:
-        """Those that have not been written again."""
-        list(in_parallel(lambda name: self.delete(name, files[name].generation), files))
-
-    @contextmanager
-    def held(self, name: str) -> Iterator[bool]:
-        """Try for a lock, without waiting: an empty file, which a thread renews until the block ends."""
-        generation = self._rewrite(name, 0)
-        if generation is None and (other := self.find(name)) and other.lapsed:
-            generation = self._rewrite(name, other.generation)
-        if generation is None:
-            yield False
-            return
-        done = threading.Event()
-
-        def renew() -> None:
-            nonlocal generation
-            while generation is not None and not done.wait(LEASE_SECONDS / 4):
-                with suppress(StorageError):
-                    generation = self._rewrite(name, generation)
-
-        thread = threading.Thread(target=renew, daemon=True)
-        thread.start()
-        try:
-            yield True
-        finally:
-            done.set()
-            thread.join()
-            if generation is not None:
-                with suppress(StorageError):
-                    self.delete(name, generation)
-
-    def _rewrite(self, name: str, generation: int) -> int | None:
-        """The new generation; None if the file's is not `generation`, which is 0 for no file."""
+    def write_empty(
+        self, name: str, generation: int, holder: str = "", patience: float | None = None
+    ) -> Blob | None:
+        """None, and no write, if the file's generation is not `generation`, which is 0 for no file."""
         from google.api_core.exceptions import PreconditionFailed
 
         blob = self._blob(name)
+        if holder:
+            blob.metadata = {"holder": holder}
         with self._explained(), suppress(PreconditionFailed):
-            blob.upload_from_string(b"", if_generation_match=generation)
-        return blob.generation
+            blob.upload_from_string(b"", if_generation_match=generation, **_sending(patience=patience))
+            return _described(blob)
+        return None
+
+    def delete(
+        self, name: str, generation: int, guard: Guard | None = None, patience: float | None = None
+    ) -> None:
+        from google.api_core.exceptions import NotFound, PreconditionFailed
+
+        with self._explained(), suppress(NotFound, PreconditionFailed):
+            self._blob(name).delete(if_generation_match=generation, **_sending(guard, patience))
+
+    def delete_all(self, files: Mapping[str, Blob], guard: Guard | None = None) -> None:
+        """Those that have not been written again."""
+        list(in_parallel(lambda name: self.delete(name, files[name].generation, guard), files))
 
     def _blob(self, name: str) -> Any:
         return _client().bucket(self.bucket).blob(self.prefix + name)
@@ -184,7 +154,34 @@ class BucketFolder:
 
 
 def _described(blob: Any) -> Blob:
-    return Blob(blob.size, blob.generation, blob.updated.timestamp())
+    return Blob(blob.size, blob.generation, blob.updated.timestamp(), (blob.metadata or {}).get("holder", ""))
+
+
+@dataclass(frozen=True)
+class _GuardedRetry:
+    """The client hands each request to its retry policy, which makes that the place to stop one."""
+
+    policy: Any
+    guard: Guard
+
+    def __call__(self, request: Callable[[], Result]) -> Callable[[], Result]:
+        def guarded() -> Result:
+            self.guard()
+            return request()
+
+        return self.policy(guarded)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.policy, name)
+
+
+def _sending(guard: Guard | None = None, patience: float | None = None) -> dict[str, Any]:
+    """The client's options for one call. `patience`, in seconds, limits each try and the retrying."""
+    from google.cloud.storage.retry import DEFAULT_RETRY
+
+    policy = DEFAULT_RETRY.with_timeout(patience) if patience else DEFAULT_RETRY
+    options = {"retry": _GuardedRetry(policy, guard) if guard else policy}
+    return options | {"timeout": patience} if patience else options
 
 
 def _client() -> Any:

@@ -19,6 +19,7 @@ import numpy as np
 from fdjax.storage.bucket import in_parallel
 from fdjax.storage.cache_folder import LOCKS, MARK, cache_bucket, cache_root, enter_cache, held, use
 from fdjax.storage.files import StorageError, atomic
+from fdjax.storage.lease import leased
 from fdjax.storage.shared_cache import SharedEntries
 
 
@@ -77,7 +78,7 @@ class FileCache:
         with ExitStack() as stack:
             mine = key not in self and stack.enter_context(held(enter_cache() / LOCKS / name))
             if mine and self._shared:
-                mine = stack.enter_context(self._shared.bucket.held(f"{LOCKS}/{name}"))
+                mine = stack.enter_context(leased(self._shared.bucket, f"{LOCKS}/{name}")) is not None
                 self._shared.look_up(self._path(key))
             yield mine and key not in self
 

@@ -9,7 +9,7 @@ import shutil
 import tarfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,10 +17,11 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from fdjax.errors import UserError
-from fdjax.storage import bucket as buckets
+from fdjax.storage import lease as leases
 from fdjax.storage.bucket import BucketFolder, in_bucket
 from fdjax.storage.cache_folder import MIRRORS, enter_cache, use
 from fdjax.storage.files import atomic, digest, read_json, room_for, write_text
+from fdjax.storage.lease import Lease, lapsed, leased
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +41,11 @@ class _Mirror:
     def name(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
 
+    def guard(self) -> None:
+        """Stops a write by a process that has lost the run's lock."""
+        if lease := _leases.get(self.folder):
+            lease.confirm()
+
     @contextmanager
     def ledger(self) -> Iterator[dict[str, list[int]]]:
         path = self.folder.parents[1] / _LEDGER
@@ -52,6 +58,8 @@ class _Mirror:
 
 
 _mirrors: dict[Path, _Mirror] = {}
+_leases: dict[Path, Lease] = {}
+"""By mirror. A lost one stays after its block, and stops late writes until the lock is taken again."""
 
 
 def local_folder(location: str | Path) -> Path:
@@ -87,7 +95,10 @@ def push(path: Path) -> None:
         marks = {name: _mark(file) for name, file in files.items() if _travels(name, _NOT_PUSHED)}
         for name in sorted(marks, key=lambda name: (name != _RECORD, name == _DETECTOR, marks[name])):
             if ledger.get(name, [])[1:] != marks[name]:
-                ledger[name] = [mirror.bucket.upload(name, files[name]).generation, *marks[name]]
+                ledger[name] = [
+                    mirror.bucket.upload(name, files[name], mirror.guard).generation,
+                    *marks[name],
+                ]
 
 
 def push_whole(folder: Path) -> None:
@@ -98,7 +109,7 @@ def push_whole(folder: Path) -> None:
     with atomic(path) as partial, tarfile.open(partial, "w") as archive:
         archive.add(folder, ".")
     try:
-        mirror.bucket.upload(mirror.name(path), path)
+        mirror.bucket.upload(mirror.name(path), path, mirror.guard)
     finally:
         path.unlink()
 
@@ -123,28 +134,44 @@ def remove(folder: Path) -> None:
     """Delete a folder of a run, in the bucket too."""
     shutil.rmtree(folder, ignore_errors=True)
     if mirror := _mirror_of(folder):
-        mirror.bucket.delete_all(mirror.bucket.files(f"{mirror.name(folder)}/"))
+        mirror.bucket.delete_all(mirror.bucket.files(f"{mirror.name(folder)}/"), mirror.guard)
 
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Keep other machines from training in the same run. Outwaits the lock of one that was killed."""
+    """Keep other machines from writing to the same run. Outwaits the lock of one that was killed.
+
+    If the lock is lost, each later upload or delete raises a `StorageError`, and so does the block's end.
+    """
     if (mirror := _mirror_of(folder)) is None:
         yield
         return
-    first = mirror.bucket.find(_WRITER_LOCK)
-    if first and not first.lapsed:
-        _log.info("%s is locked. Waiting up to a minute to see whether its process lives.", mirror.bucket)
-    while first and not first.lapsed and mirror.bucket.find(_WRITER_LOCK) == first:
-        time.sleep(buckets.LEASE_SECONDS / 30)
-    with mirror.bucket.held(_WRITER_LOCK) as mine:
-        if not mine:
+    with ExitStack() as stack:
+        lease = stack.enter_context(leased(mirror.bucket, _WRITER_LOCK))
+        if lease is None:
+            _outwait(mirror.bucket)
+            lease = stack.enter_context(leased(mirror.bucket, _WRITER_LOCK))
+        if lease is None:
             raise UserError(
-                f"Another process is training in {mirror.bucket}. Wait for it, or give --out a new folder."
+                f"Another process is writing to {mirror.bucket}. Wait for it to end, or use another run."
             )
-        with mirror.ledger() as ledger:
-            _pull(mirror, ledger, writing=True)
-        yield
+        _leases[mirror.folder] = lease
+        try:
+            with mirror.ledger() as ledger:
+                _pull(mirror, ledger, writing=True)
+            yield
+            lease.confirm()
+        finally:
+            if not lease.loss() and _leases.get(mirror.folder) is lease:
+                del _leases[mirror.folder]
+
+
+def _outwait(bucket: BucketFolder) -> None:
+    """Until the run's lock is renewed, released or has lapsed."""
+    _log.info("%s is locked. Waiting up to a minute to see whether its process lives.", bucket)
+    first = bucket.find(_WRITER_LOCK)
+    while first and not lapsed(first) and bucket.find(_WRITER_LOCK) == first:
+        time.sleep(leases.LEASE_SECONDS / 30)
 
 
 def _pull(mirror: _Mirror, ledger: dict[str, list[int]], writing: bool = False) -> None:

@@ -25,6 +25,7 @@ from fdjax.storage.cache_folder import (
     users,
 )
 from fdjax.storage.files import WRITER, partial_path, partial_writer
+from fdjax.storage.lease import lapsed
 from fdjax.storage.shared_cache import has_users, unused
 
 _DIGEST = "[0-9a-f]{32}"
@@ -187,7 +188,7 @@ def _prune_bucket(bucket: BucketFolder, limits: _Limits) -> CacheUsage:
     if limits.dry_run:
         idle = not has_users(bucket)
         return limits.apply(str(bucket), entries, lambda _: idle)
-    doomed = [name for name, blob in files.items() if _HOLD.fullmatch(name) and blob.lapsed]
+    doomed = [name for name, blob in files.items() if _HOLD.fullmatch(name) and lapsed(blob)]
     with unused(bucket) as idle:
 
         def remove(entry: _Entry) -> bool:

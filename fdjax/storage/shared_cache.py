@@ -11,6 +11,7 @@ from pathlib import Path
 from fdjax.storage.bucket import BucketFolder
 from fdjax.storage.cache_folder import LOCKS, MARK
 from fdjax.storage.files import WRITER
+from fdjax.storage.lease import lapsed, leased
 
 _USER, _PRUNING = f"{LOCKS}/user-", f"{LOCKS}/pruning"
 _RELIST_SECONDS = 10.0
@@ -46,7 +47,7 @@ class SharedEntries:
 
     def upload(self, path: Path) -> None:
         if (mark := f"{self._kind}/{MARK}") not in self._names:
-            self.bucket.create(mark)
+            self.bucket.write_empty(mark, 0)
             self._names.add(mark)
         self.bucket.upload(_name(path), path)
         self._names.add(_name(path))
@@ -54,14 +55,14 @@ class SharedEntries:
 
 def has_users(bucket: BucketFolder) -> bool:
     """Other than this process."""
-    return any(name != _USER + WRITER and not blob.lapsed for name, blob in bucket.files(_USER).items())
+    return any(name != _USER + WRITER and not lapsed(blob) for name, blob in bucket.files(_USER).items())
 
 
 @contextmanager
 def unused(bucket: BucketFolder) -> Iterator[bool]:
     """Whether no other process uses the cache. If so, none starts to until the block ends."""
-    with bucket.held(_PRUNING) as mine:
-        yield mine and not has_users(bucket)
+    with leased(bucket, _PRUNING) as lease:
+        yield lease is not None and not has_users(bucket)
 
 
 @atexit.register
@@ -75,8 +76,8 @@ def _enter(bucket: BucketFolder) -> None:
     with _entering:
         if bucket not in _entered:
             with ExitStack() as stack:
-                stack.enter_context(bucket.held(_USER + WRITER))
-                while (pruning := bucket.find(_PRUNING)) and not pruning.lapsed:
+                stack.enter_context(leased(bucket, _USER + WRITER))
+                while (pruning := bucket.find(_PRUNING)) and not lapsed(pruning):
                     time.sleep(1)
                 _entered[bucket] = stack.pop_all()
 

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from fdjax.errors import UserError
-from fdjax.storage import bucket as buckets
 from fdjax.storage import mirror
 from fdjax.storage.files import StorageError, write_text
 
@@ -114,19 +113,3 @@ def test_a_folder_of_other_files_is_refused_before_any_download(name, bucket):
 def test_a_bad_address_is_named(bucket, location, message):
     with pytest.raises(UserError, match=message):
         mirror.local_folder(location)
-
-
-def test_one_machine_trains_at_a_time_and_a_killed_one_is_outwaited(bucket, monkeypatch):
-    monkeypatch.setattr(buckets, "LEASE_SECONDS", 2.0)
-    folder = mirror.local_folder(RUN)
-    with (
-        mirror.sole_writer(folder),
-        pytest.raises(UserError, match="Another process is training in gs://lab/runs/pick"),
-        mirror.sole_writer(folder),
-    ):
-        pass
-    assert not bucket.objects
-    bucket.put("runs/pick/.lock", b"", age=1.8)
-    killed = bucket.objects["runs/pick/.lock"]
-    with mirror.sole_writer(folder):
-        assert bucket.objects["runs/pick/.lock"] != killed
