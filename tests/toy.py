@@ -46,9 +46,11 @@ def write_video(path, frames, fps=10, codec="libx264", options=None):
     os.environ.setdefault("SVT_LOG", "1")
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(
-            codec, fps, options or {"crf": "12", "preset": "veryfast", "threads": "1"}
-        )
+        options = options or {"crf": "12", "preset": "veryfast", "threads": "1"}
+        if codec == "libx264":
+            # With B-frames, x264's AVX-512 macroblock tree depends on stale memory, so equal frames differ.
+            options = options | {"x264-params": "cpu-independent=1"}
+        stream = container.add_stream(codec, fps, options)
         stream.height, stream.width = frames.shape[1:3]
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
@@ -98,6 +100,18 @@ def write(root, episodes, fps=10, cameras=(WRIST,), joints=JOINTS, ids=None, ext
         lines.append(json.dumps(line))
     (root / "meta/episodes.jsonl").write_text("\n".join(lines))
     return root
+
+
+def arrays(dataset):
+    """Its episodes, decoded, as `Dataset.from_arrays` takes them."""
+    return [
+        {
+            "images": {key: list(item.images(key, range(item.meta.length))) for key in dataset.cameras},
+            "states": item.rows().states,
+            "actions": item.rows().actions,
+        }
+        for item in dataset
+    ]
 
 
 def edit_info(root, change):
