@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 from fractions import Fraction
-from importlib import metadata
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -14,7 +13,7 @@ import wild
 from wild import DATA, EPISODES, FROM, LENGTH, TO, VIDEO, numbers_of, opened, shown
 
 from fdjax.config.data import DataSettings
-from fdjax.data.formats import lerobot_metadata
+from fdjax.data.formats import lerobot_metadata, protocol
 from fdjax.data.robot import describe_robot
 from fdjax.errors import EpisodeError, UserError
 
@@ -327,7 +326,7 @@ def test_episode_lists_past_the_limits_are_refused(root, tmp_path, monkeypatch):
     wild.edit_episode(root, 0, {"tasks": ["a" * 1_100_000]})
     with pytest.raises(UserError, match="unpacks to over 1 MB"):
         opened(root)
-    monkeypatch.setattr(metadata, "MAX_EPISODES", 1)
+    monkeypatch.setattr(protocol, "MAX_EPISODES", 1)
     for folder in (root, toy.write(tmp_path / "v2", [toy.episode(0, 4)] * 2)):
         with pytest.raises(UserError, match="more than 1 episodes"):
             opened(folder)
