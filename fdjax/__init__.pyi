@@ -10,6 +10,14 @@ from .commands.score import score as score
 from .commands.separability import separability as separability
 from .commands.train import train as train
 from .commands.validate import validate as validate
+from .config.data import DataSettings as DataSettings
+from .data.episodes import Dataset as Dataset
+from .data.formats.protocol import DatasetInfo as DatasetInfo
+from .data.formats.protocol import EpisodeMeta as EpisodeMeta
+from .data.formats.protocol import Feature as Feature
+from .data.formats.reader import Reader as Reader
+from .data.labels import Label as Label
+from .errors import EpisodeError as EpisodeError
 from .errors import UserError as UserError
 from .progress.propose import propose_stages as propose_stages
 from .progress.stages import find_stages as find_stages
@@ -20,3 +28,4 @@ from .progress.uses import rank_by_progress as rank_by_progress
 from .sim.policy.learned import LearnedPolicy as LearnedPolicy
 from .sim.policy.training import train_policy as train_policy
 from .storage.pruning import prune_cache as prune_cache
+from .storage.sources import Source as Source

@@ -37,6 +37,10 @@ class Inspect:
     """Decode only five episodes of each dataset. The frames of the rest are just counted."""
     config: Annotated[str, tyro.conf.arg(metavar="small|base|paper|FILE")] = "small"
     """The settings that training would have."""
+    plugin: Annotated[list[str], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="FILE.py|MODULE")] = field(
+        default_factory=list
+    )
+    """Where the class that --data.reader names is. Can be repeated."""
     json: bool = False
     """Print JSON."""
 
@@ -52,6 +56,7 @@ class Inspect:
             quick=self.quick,
             config=self.config,
             overrides=joined(overrides, {"data.cameras": cameras}),
+            plugins=self.plugin,
         )
         if self.json:
             print_json(result)

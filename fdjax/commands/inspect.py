@@ -9,20 +9,21 @@ from pathlib import Path
 from fdjax.config.loading import Overrides, load_settings
 from fdjax.config.settings import Settings
 from fdjax.data.collection import check_views, objection
-from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.episodes import Dataset, DatasetLike, Episode, source_of
 from fdjax.data.formats.curation import WRIST, read_judgments
 from fdjax.data.formats.lerobot_reader import LeRobotReader
 from fdjax.data.inspection.contact_sheet import check_sheet_path, write_contact_sheet
 from fdjax.data.inspection.examination import Findings, Problem, examine
 from fdjax.data.inspection.summary import Inspection, summarise
-from fdjax.data.labels import read_labels
+from fdjax.data.labels import LabelsLike, labels_name, read_labels
 from fdjax.data.members import Member, find_members
 from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError, UserError
 from fdjax.progress_bar import track
+from fdjax.runtime.plugins import Plugins, add_plugins
 from fdjax.storage.bucket import local_output
 from fdjax.storage.files import StorageError, digest
-from fdjax.storage.sources import Source, open_source
+from fdjax.storage.sources import Source
 from fdjax.storage.threads import cores, mapped
 
 _QUICKLY_DECODED = 5
@@ -46,24 +47,30 @@ class CollectionInspection:
 
 
 def inspect(
-    dataset: str | Path,
+    dataset: DatasetLike,
     *,
     episodes: Episodes = None,
-    labels: str | Path | None = None,
+    labels: LabelsLike | None = None,
     contact_sheet: str | Path | None = None,
     quick: bool = False,
     config: str | Path = "small",
     overrides: Overrides | None = None,
+    plugins: Plugins = (),
 ) -> Inspection | CollectionInspection:
-    """Read every row and decode every frame; with `quick`, the frames of only a few episodes per dataset."""
-    source = open_source(dataset)
+    """Read every row and decode every frame; with `quick`, the frames of only a few episodes per dataset.
+
+    `plugins` makes the file of an outside `data.reader` importable.
+    """
+    add_plugins(plugins)
+    source = source_of(dataset)
     if contact_sheet is not None:
         check_sheet_path(local_output(contact_sheet), source.location)
     selection = episodes if episodes is None or isinstance(episodes, str) else list(episodes)
-    inspector = _Inspector(load_settings(config, overrides), selection, quick)
-    members = find_members([source])
+    settings = load_settings(config, overrides)
+    inspector = _Inspector(settings, selection, quick)
+    members = find_members([dataset if isinstance(dataset, Dataset) else source], settings.data.reader)
     if members[0].named:
-        result: Inspection | CollectionInspection = inspector.single(source, labels)
+        result: Inspection | CollectionInspection = inspector.single(members[0], labels)
     elif labels is None:
         result = inspector.collection(source, members)
     else:
@@ -110,8 +117,8 @@ class _Inspector:
             datasets=tuple(parts),
         )
 
-    def single(self, source: Source, labels: str | Path | None) -> Inspection:
-        return self._inspect(Dataset(source, self._settings.data, joints=False), labels, alone=True)
+    def single(self, member: Member, labels: LabelsLike | None) -> Inspection:
+        return self._inspect(member.open(self._settings.data, joints=False), labels, alone=True)
 
     def _member(self, source: Source) -> Inspection:
         """In a collection, training watches the wrist unless it is told otherwise."""
@@ -124,7 +131,7 @@ class _Inspector:
             return replace(result, fit=False, verdict=f"Not fit to train on: {str(error).rstrip('.')}.")
         return result
 
-    def _inspect(self, dataset: Dataset, labels: str | Path | None, alone: bool) -> Inspection:
+    def _inspect(self, dataset: Dataset, labels: LabelsLike | None, alone: bool) -> Inspection:
         problems = list(_miscounts(dataset))
         try:
             dataset.find_joints()
@@ -133,7 +140,7 @@ class _Inspector:
         named = self._settings.data.cameras or self._settings.data.features
         views = [dataset.view_key(name) for name in named] or dataset.cameras
         chosen = dataset.episodes(self._selection)
-        given = read_labels(chosen, labels) if labels else None
+        given = read_labels(chosen, labels) if labels is not None else None
         judgments = read_judgments(dataset.source) if dataset.settings.use_judgments else None
         stride = -(-len(chosen) // _QUICKLY_DECODED) if self._quick else 1
         examined = mapped(
@@ -152,7 +159,7 @@ class _Inspector:
         self.pictured += [
             (episode, [view for view in views if view in dataset.cameras]) for episode in chosen
         ]
-        return summarise(found, views, problems, str(labels) if labels else None)
+        return summarise(found, views, problems, None if labels is None else labels_name(labels))
 
     def _note_duplicate(self, item: Findings) -> None:
         pictured = item.contents and not (item.surveys and all(seen.blank for seen in item.surveys.values()))

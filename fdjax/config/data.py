@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from fdjax.config.section import Names, Section
+from fdjax.runtime.plugins import OUTSIDE_NAME
 
 
 def _joined(value: object) -> object:
@@ -15,7 +16,26 @@ def _unset(value: object) -> object:
     return None if str(value).lower() in ("", "none", "null") else value
 
 
+def _reader(name: str) -> str:
+    if name not in ("auto", "lerobot", "rlds") and not OUTSIDE_NAME.fullmatch(name):
+        raise ValueError("write auto, lerobot, rlds or package.module:Name")
+    return name
+
+
 Columns = Annotated[str, BeforeValidator(_joined)]
+
+READING = (
+    "reader",
+    "action_column",
+    "state_column",
+    "split",
+    "fps",
+    "demonstrations",
+    "policy_column",
+    "use_judgments",
+    "min_judged_score",
+)
+"""The settings that are about one dataset, and not about the model that it is read for."""
 
 
 class DataSettings(Section):
@@ -23,6 +43,8 @@ class DataSettings(Section):
     """Cameras to watch. Empty: the one wrist camera, or the only camera."""
     features: Names = ()
     """Precomputed features to watch in place of cameras and DINOv2."""
+    reader: Annotated[str, AfterValidator(_reader)] = "auto"
+    """The reader to try first: auto, lerobot, rlds, or package.module:Name for another format."""
     action_column: Columns = "action"
     """The column with the commands, or several, as in action.arm,action.gripper or action.*."""
     state_column: Columns = "observation.state"

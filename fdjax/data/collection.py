@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from fdjax.config.data import DataSettings
 from fdjax.data.demonstrations import check_demonstrations, is_demonstration
-from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.episodes import Dataset, DatasetLike, Episode
 from fdjax.data.formats.curation import WRIST, Judgments, read_judgments
 from fdjax.data.members import Member, find_members
 from fdjax.data.selection import Episodes, list_cameras, select_episodes
@@ -55,12 +54,12 @@ class _Opened(NamedTuple):
 
 
 def gather(
-    locations: Sequence[str | Path | Source], episodes: Episodes, settings: DataSettings
+    locations: Sequence[DatasetLike | Source], episodes: Episodes, settings: DataSettings
 ) -> Collection:
     """Reads only metadata. `episodes` applies to each dataset."""
     if not locations:
         raise UserError("Give at least one dataset to train on.")
-    members = find_members(locations)
+    members = find_members(locations, settings.reader)
     opened, left_out = _open_all(members, settings)
     _check_broken(left_out, sum(not member.stray for member in members), settings)
     nested = not all(member.named for member in members)
@@ -76,7 +75,7 @@ def gather(
             if judged and judgments is None and not named:
                 raise UserError("it has no judgments, unlike others here, so its successes are not known")
             chosen = dataset.episodes(selection) if named else _among(dataset, wanted)
-            if settings.demonstrations:
+            if dataset.settings.demonstrations:
                 check_demonstrations(chosen)
         except UserError as error:
             if named or isinstance(error, StorageError):
@@ -110,10 +109,10 @@ def _open(member: Member, settings: DataSettings) -> _Opened | Omission:
     if member.stray:
         return Omission(member.source.name, None, "it holds no LeRobot dataset")
     try:
-        dataset = Dataset(member.source, settings)
+        dataset = member.open(settings)
         _ = dataset.wrists  # A damaged list of camera kinds shows here.
         return _Opened(
-            dataset, read_judgments(member.source) if settings.use_judgments else None, member.named
+            dataset, read_judgments(member.source) if dataset.settings.use_judgments else None, member.named
         )
     except (UserError, PermissionError) as error:
         if member.named or isinstance(error, StorageError):

@@ -1,22 +1,30 @@
-"""Reading a LeRobot or RLDS dataset, an episode at a time."""
+"""Reading a dataset of any format, an episode at a time."""
 
 import hashlib
+import logging
 import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from jaxtyping import Float, Int, Shaped
 
-from fdjax.config.data import DataSettings
+from fdjax.config.data import READING, DataSettings
+from fdjax.config.loading import Overrides, override
+from fdjax.config.settings import Settings
+from fdjax.data.formats.array_input import ACTION, STATE, checked_arrays
+from fdjax.data.formats.arrays import NOWHERE
 from fdjax.data.formats.choice import open_reader
-from fdjax.data.formats.columns import element_names, find_columns, finite_numbers
+from fdjax.data.formats.columns import as_table, element_names, find_columns, finite_numbers
 from fdjax.data.formats.curation import wrist_cameras
+from fdjax.data.formats.frames import array_digest, decoded, frames_digest
 from fdjax.data.formats.protocol import EpisodeMeta
-from fdjax.data.formats.video import Image, VideoSpan, decode_image
+from fdjax.data.formats.video import Image, VideoSpan
 from fdjax.data.selection import (
     Episodes,
     default_camera,
@@ -25,8 +33,11 @@ from fdjax.data.selection import (
     select_episodes,
 )
 from fdjax.errors import EpisodeError, UserError
-from fdjax.storage.files import digest, file_digest
+from fdjax.runtime.plugins import Plugins, add_plugins
+from fdjax.storage.files import digest
 from fdjax.storage.sources import Folder, Source, open_source
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,24 +50,88 @@ class Rows:
 
 
 class Dataset:
-    def __init__(self, location: str | Path | Source, settings: DataSettings, joints: bool = True) -> None:
-        """Without `joints` it opens whatever its columns are called. `rows` then needs `find_joints`."""
-        self.source = open_source(location)
-        self.root = self.source.path if isinstance(self.source, Folder) else Path(self.source.location)
+    """Episodes to train on, calibrate on or score. `open` and `from_arrays` make one."""
+
+    def __init__(
+        self,
+        location: "DatasetLike | Source",
+        settings: DataSettings,
+        joints: bool = True,
+        own: Mapping[str, object] | None = None,
+    ) -> None:
+        """Without `joints` it opens whatever its columns are called. `rows` then needs `find_joints`.
+
+        `own` has the settings that were chosen for this dataset. Those about reading it win over `settings`,
+        here and whenever it is opened again.
+        """
+        self.source: Source = source_of(location)
+        self.own: Mapping[str, object] = {**own_settings(location), **(own or {})}
+        self.settings = settings = _with_own(settings, self.own, self.source)
+        self.root = self.source.path if isinstance(self.source, Folder) else Path(self.location or NOWHERE)
         self.reader = open_reader(self.source, settings)
         self.name, self.info = self.reader.name, self.reader.info
-        self.settings = settings
         self.cameras = [key for key, feature in self.info.features.items() if feature.is_camera]
         self.action_columns: tuple[str, ...] = ()
         self.state_columns: tuple[str, ...] = ()
         if joints:
             self.find_joints()
 
+    @classmethod
+    def open(cls, location: "DatasetLike", overrides: Overrides | None = None, plugins: Plugins = ()) -> Self:
+        """A folder, a hub id or a bucket's address, with `data.*` settings such as `{"data.split": "val"}`.
+
+        The dataset keeps the settings that say how it is read, whichever run reads it. `plugins` makes the
+        file of an outside `data.reader` importable.
+        """
+        overrides = overrides or {}
+        if other := [name for name in overrides if not name.startswith("data.")]:
+            raise UserError(f"A dataset takes only data.* settings, such as data.split, but got {other[0]}.")
+        add_plugins(plugins)
+        overrides = {f"data.{name}": value for name, value in own_settings(location).items()} | {**overrides}
+        settings = override(Settings(), overrides).data
+        names = [name.removeprefix("data.").replace("-", "_") for name in overrides]
+        return cls(location, settings, own={name: getattr(settings, name) for name in names})
+
+    @classmethod
+    def from_arrays(
+        cls,
+        episodes: Iterable[Mapping[str, Any]],
+        fps: float,
+        *,
+        joint_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        name: str = "arrays",
+    ) -> Self:
+        """Episodes in memory, numbered from 0. The arrays are neither copied nor encoded.
+
+        Each episode is a dictionary of NumPy, PyTorch or JAX arrays, or of lists, with a row for each step:
+
+        - `images`: for each camera's name, uint8 RGB frames of shape (steps, height, width, 3).
+        - `states` and `actions`: `actions[k]` was sent after frame k and `states[k]` were observed.
+        - `features`, beside or in place of `images`: for each name, a vector, tokens or a map per step.
+        - Optionally `task`, `success`, and `metadata` such as `{"onset_frame": 34}`.
+
+        `joint_names` name the states, and the actions too if they are as many and lack `action_names`.
+        """
+        source = checked_arrays(episodes, fps, joint_names, action_names, name)
+        return cls(source, DataSettings(), own={"action_column": ACTION, "state_column": STATE})
+
     def __str__(self) -> str:
         return str(self.source)
 
+    def __repr__(self) -> str:
+        cameras = list_cameras(self.cameras)
+        return f"<Dataset {self}: {len(self)} episodes at {self.info.fps:g} fps, with {cameras}>"
+
+    def __len__(self) -> int:
+        return len(self.reader.ids)
+
+    def __iter__(self) -> Iterator["Episode"]:
+        return map(self.episode, sorted(self.reader.ids))
+
     @cached_property
     def location(self) -> str:
+        """Opens it again. Empty for a dataset in memory."""
         return self.source.location
 
     def find_joints(self) -> None:
@@ -130,6 +205,9 @@ class Episode:
     def __str__(self) -> str:
         return f"episode {self.meta.index} of {self.dataset}"
 
+    def __repr__(self) -> str:
+        return f"<Episode {self.meta.index} of {self.dataset}: {self.meta.length} steps>"
+
     def check(self) -> None:
         """Raises the fault of an episode that its metadata rules out."""
         if self.meta.fault:
@@ -179,16 +257,10 @@ class Episode:
         if video := self.video(key):
             return video.content()
         if key in self.dataset.cameras:
-            images = self._encoded_images(key)
-            return digest(
-                [file_digest(i) if isinstance(i, Path) else hashlib.sha256(i).hexdigest() for i in images]
-            )
-        features = self._feature_maps(key)
-        return digest(
-            features.shape,
-            features.dtype.str,
-            hashlib.sha256(np.ascontiguousarray(features).data).hexdigest(),
-        )
+            rows = range(self.meta.length)
+            frames = self.dataset.reader.frames(self.meta, key, rows)
+            return frames_digest(frames, rows, f"{key} in {self.meta.place}")
+        return array_digest(self._feature_maps(key))
 
     def video(self, camera: str) -> VideoSpan | None:
         """None for a view that is no video. A remote file is downloaded now."""
@@ -209,7 +281,7 @@ class Episode:
         if video := self.video(camera):
             return video.read(rows)
         key = self.dataset.view_key(camera)
-        return self._decoded(key, self._encoded_images(key), rows)
+        return decoded(self.dataset.reader.frames(self.meta, key, rows), rows, f"{key} in {self.meta.place}")
 
     def features(self, name: str, rows: Sequence[int]) -> Iterator[Float[np.ndarray, "rows columns feature"]]:
         maps = self._feature_maps(self.dataset.view_key(name))
@@ -227,30 +299,12 @@ class Episode:
 
     def _table(self, *columns: str) -> pa.Table:
         self.check()
-        return self.dataset.reader.table(self.meta, columns)
+        names = [name for name in dict.fromkeys(columns) if name != "frame_index"]
+        return as_table(self.dataset.reader.table(self.meta, names), names, self.meta)
 
     def _numbers(self, table: pa.Table, column: str) -> Float[np.ndarray, "row value"]:
         width = self.dataset.info.features[column].width
-        return finite_numbers(table[column], width, f"{column} in {self.meta.data_file}")
-
-    def _encoded_images(self, key: str) -> list[bytes | Path]:
-        images: list[bytes | Path] = []
-        for row, cell in enumerate(self.column(key).to_pylist()):
-            encoded, name = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, cell)
-            if encoded and isinstance(encoded, bytes):
-                images.append(encoded)
-            elif name and isinstance(name, str) and (file := self.dataset.source.fetch(name)).is_file():
-                images.append(file)
-            else:
-                raise EpisodeError(f"{key} in {self.meta.data_file} has no PNG or JPEG image at row {row}")
-        return images
-
-    def _decoded(self, key: str, encoded: Sequence[bytes | Path], rows: Sequence[int]) -> Iterator[Image]:
-        for row in rows:
-            try:
-                yield decode_image(encoded[row])
-            except EpisodeError as error:
-                raise EpisodeError(f"at row {row} of {key} in {self.meta.data_file}, {error}") from None
+        return finite_numbers(table[column], width, f"{column} in {self.meta.place}")
 
     def _side_file(self, key: str) -> str:
         return f"features/{key}/episode_{self.meta.index:06d}.npy"
@@ -287,3 +341,29 @@ class Episode:
 
 DatasetLike = str | Path | Dataset
 """A folder, a hub id or a bucket's address; or a dataset that is open, or was made from arrays."""
+
+
+def source_of(location: DatasetLike | Source) -> Source:
+    if isinstance(location, Dataset):
+        return location.source
+    if not isinstance(location, str | os.PathLike | Source):
+        raise UserError(
+            f"A {type(location).__name__} is not a dataset. Give a folder or a hub id, or make one with "
+            "fdjax.Dataset.from_arrays."
+        )
+    return open_source(location)
+
+
+def own_settings(location: DatasetLike | Source) -> Mapping[str, object]:
+    return location.own if isinstance(location, Dataset) else {}
+
+
+def _with_own(settings: DataSettings, own: Mapping[str, object], source: Source) -> DataSettings:
+    for name in own:
+        if name not in READING and own[name] != getattr(settings, name):
+            _log.warning(
+                "%s was opened with data.%s, which is the run's to choose. Give it to the command.",
+                source,
+                name,
+            )
+    return settings.model_copy(update={name: own[name] for name in own if name in READING})

@@ -1,13 +1,14 @@
-"""Which episodes succeeded: from a CSV as a spreadsheet saves it, or from the dataset's own columns."""
+"""Which episodes succeeded: from a CSV as a spreadsheet saves it, a mapping, or the dataset's own columns."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from fdjax.data.episodes import Dataset, Episode
-from fdjax.data.spreadsheets import integer, is_blank, outcome, read_sheet
+from fdjax.data.spreadsheets import cell_text, integer, is_blank, outcome, read_sheet
 from fdjax.errors import EpisodeError, UserError
 
 _log = logging.getLogger(__name__)
@@ -31,11 +32,10 @@ LabelsLike = str | Path | Mapping[int, bool | Label]
 """A labels file, or each episode's outcome by its id."""
 
 
-def read_labels(episodes: Sequence[Episode], file: str | Path | None) -> dict[int, Label] | None:
-    """A label for each of `episodes`, by id; None if there is no file and the dataset has no labels."""
-    dataset = episodes[0].dataset
-    if file is not None:
-        labels = _read_csv(Path(file), episodes)
+def read_labels(episodes: Sequence[Episode], given: LabelsLike | None) -> dict[int, Label] | None:
+    """A label for each of `episodes`, by id; None if none are given and the dataset has no labels."""
+    if given is not None:
+        labels = _checked(_entries(given), episodes)
     else:
         labels = {episode.meta.index: label for episode in episodes if (label := own_label(episode))}
         if not labels:
@@ -45,11 +45,17 @@ def read_labels(episodes: Sequence[Episode], file: str | Path | None) -> dict[in
                 _log.warning("The label of %s cannot be read, so it is no success: %s.", episode, fault)
                 labels[episode.meta.index] = Label(False)
     if missing := [episode.meta.index for episode in episodes if episode.meta.index not in labels]:
+        origin = episodes[0].dataset if given is None else labels_name(given)
         raise UserError(
-            f"{file or dataset} has no label for {len(missing)} of the episodes, such as "
+            f"{origin} has no label for {len(missing)} of the episodes, such as "
             f"{missing[:10]}. Label them, or leave them out with --episodes."
         )
     return {episode.meta.index: labels[episode.meta.index] for episode in episodes}
+
+
+def labels_name(labels: LabelsLike) -> str:
+    """For messages and records."""
+    return "the mapping of labels" if isinstance(labels, Mapping) else str(labels)
 
 
 def own_label(episode: Episode) -> Label | None:
@@ -78,7 +84,7 @@ def label_column(episode: Episode) -> str | None:
 
 def _frame_outcome(episode: Episode, column: str) -> bool:
     """`next.success` marks the moment of success. The other column's last word counts."""
-    texts = [_text(cell) for cell in episode.column(column).to_pylist()]
+    texts = [cell_text(cell) for cell in episode.column(column).to_pylist()]
     rows = {text: row for row, text in enumerate(texts)}
     found = {text: outcome(text, column, f"Row {row} of {episode}") for text, row in rows.items()}
     return any(found.values()) if column == "next.success" else found[texts[-1]]
@@ -110,12 +116,32 @@ def _fault(episode: Episode) -> str:
     return ""
 
 
-def _read_csv(path: Path, episodes: Sequence[Episode]) -> dict[int, Label]:
+def _entries(given: LabelsLike) -> Iterator[tuple[str, Mapping[str, str]]]:
+    """Each label as the cells of a row, after the words that say where it is."""
+    if isinstance(given, Mapping):
+        for key, value in given.items():
+            cells = {
+                "episode_index": key,
+                **(vars(value) if isinstance(value, Label) else {"success": value}),
+            }
+            yield f"labels[{cell_text(key)}]", {name: cell_text(cell) for name, cell in cells.items()}
+    elif isinstance(given, str | os.PathLike):
+        sheet = read_sheet(Path(given), ("episode_index", "success"), ("success_class", *_DETAILS))
+        for line, row in sheet.rows:
+            yield f"{Path(given)}, line {line}", dict(zip(sheet.names, row, strict=True))
+    else:
+        raise UserError(
+            f"The labels are a {type(given).__name__}. Give a CSV file, or a dictionary of each episode's "
+            "success by its id, such as {0: True, 1: False}."
+        )
+
+
+def _checked(
+    entries: Iterable[tuple[str, Mapping[str, str]]], episodes: Sequence[Episode]
+) -> dict[int, Label]:
     dataset, lengths = episodes[0].dataset, {episode.meta.index: episode.meta.length for episode in episodes}
-    sheet = read_sheet(path, ("episode_index", "success"), ("success_class", *_DETAILS))
     labels: dict[int, Label] = {}
-    for line, row in sheet.rows:
-        where, cells = f"{path}, line {line}", dict(zip(sheet.names, row, strict=True))
+    for where, cells in entries:
         index = integer(cells["episode_index"], "episode_index", where)
         if index not in dataset.reader.ids:
             raise UserError(f"{where}: the dataset has no episode {index}. Check that the labels are for it.")
@@ -127,7 +153,7 @@ def _read_csv(path: Path, episodes: Sequence[Episode]) -> dict[int, Label]:
 
 def _label(cells: Mapping[str, object], length: int, where: str) -> Label:
     """`length` is 0 for an episode that is not read."""
-    text = {name: _text(cells.get(name)) for name in (*_EPISODE_COLUMNS, *_DETAILS)}
+    text = {name: cell_text(cells.get(name)) for name in (*_EPISODE_COLUMNS, *_DETAILS)}
     column = next(name for name in _EPISODE_COLUMNS if cells.get(name) is not None)
     success, grade = outcome(text[column], column, where), text["success_class"].lower()
     if grade == ("failure" if success else "successful"):
@@ -145,8 +171,3 @@ def _label(cells: Mapping[str, object], length: int, where: str) -> Label:
             raise UserError(f"{where}: onset_frame {onset} is past the episode's {length} frames.")
     mode = text["mode"] or (grade if grade == "suboptimal" and not success else "")
     return Label(success, onset, text["category"], mode)
-
-
-def _text(cell: object) -> str:
-    cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
-    return "" if cell is None else str(cell).strip()

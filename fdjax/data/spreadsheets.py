@@ -38,6 +38,13 @@ def read_sheet(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     raise UserError(f"{path} has no header row with {' and '.join(required)}. Add one.")
 
 
+def cell_text(cell: object) -> str:
+    """A value from a table or from Python, as it would stand in a cell."""
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    cell = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
+    return "" if cell is None else str(cell).strip()
+
+
 def is_blank(text: str) -> bool:
     return text.strip().lower() in _BLANK
 
@@ -45,7 +52,9 @@ def is_blank(text: str) -> bool:
 def outcome(text: str, column: str, where: str) -> bool:
     word = re.sub(r"[.,]0+$", "", _written_out(text).lower())
     if word not in _SUCCESS | _FAILURE:
-        raise UserError(f"{where}: {column} is {text.strip()!r}. Write 1 or 0, true or false, yes or no.")
+        raise UserError(
+            f"{where}: {column} is {text.strip()[:60]!r}. Write 1 or 0, true or false, yes or no."
+        )
     return word in _SUCCESS
 
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import toy
 import wild
@@ -97,3 +98,40 @@ def test_an_episode_whose_rows_are_broken_is_no_success_and_stops_nothing(root):
     wild.add_column(root, "is_episode_successful", lambda row: True, "bool")
     wild.edit_episode(root, 1, {"length": 5})
     assert outcomes(root) == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {0: True, 1: False},
+        {np.int64(0): np.True_, np.int32(1): np.float32(0)},
+        {"0": 1, "1": "False"},
+        {0: Label(True), 1: np.array(False)},
+    ],
+)
+def test_a_mapping_stands_for_a_file(episodes, given):
+    assert read_labels(episodes, given) == {0: Label(True), 1: Label(False)}
+
+
+def test_a_mapping_keeps_the_details_of_a_label(episodes):
+    failure = Label(False, 4, "grasp", "slip")
+    assert read_labels(episodes[1:], {0: True, 1: failure}) == {1: failure}
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({0: True}, r"^the mapping of labels has no label for 1 of the episodes, such as \[1\]"),
+        ({0: True, 1: True, 7: True}, r"^labels\[7\]: the dataset has no episode 7"),
+        ({0: True, 1: float("nan")}, r"^labels\[1\]: success is 'nan'"),
+        ({0: True, 1: None}, "success is ''"),
+        ({0: True, 1: 0.5}, r"success is '0\.5'"),
+        ({0: True, 1: True, "1": False}, "labelled twice"),
+        ({0: True, 1: Label(True, 3)}, "a success has onset_frame 3"),
+        ({0: True, 1: Label(False, 10)}, "past the episode's 10 frames"),
+        ([True, False], "labels are a list"),
+    ],
+)
+def test_a_mapping_is_checked_as_a_file_is(episodes, given, message):
+    with pytest.raises(UserError, match=message):
+        read_labels(episodes, given)

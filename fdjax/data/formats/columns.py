@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Float, Int, Shaped
 
-from fdjax.data.formats.protocol import Feature
+from fdjax.data.formats.protocol import EpisodeMeta, Feature
+from fdjax.data.formats.reader import Columns
 from fdjax.errors import EpisodeError, UserError
 
 
@@ -48,6 +50,31 @@ def element_names(columns: Sequence[str], features: Mapping[str, Feature]) -> tu
         for name in features[column].flat_names() or ([column.rpartition(".")[2]] if width == 1 else [])
     ]
     return tuple(names) if len(set(names)) == sum(widths) else ()
+
+
+def as_table(given: Columns, columns: Sequence[str], meta: EpisodeMeta) -> pa.Table:
+    """What a reader gave for `columns`, with `frame_index` and a row for each frame."""
+    held = dict(zip(given.column_names, given.columns, strict=True)) if isinstance(given, pa.Table) else given
+    if missing := [name for name in columns if name not in held]:
+        raise EpisodeError(f"{meta.place} has no column {missing[0]!r}")
+    wanted = {name: held[name] for name in columns}
+    wanted["frame_index"] = held.get("frame_index", np.arange(meta.length))
+    arrays = {name: _arrow(values, f"{name} in {meta.place}") for name, values in wanted.items()}
+    for name, array in arrays.items():
+        if len(array) != meta.length:
+            raise EpisodeError(f"{name} in {meta.place} has {len(array)} rows, not {meta.length}")
+    return pa.table(arrays)
+
+
+def _arrow(values: Any, what: str) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    try:
+        array = np.asarray(values)
+        flat = pa.array(array.astype(array.dtype.newbyteorder("="), copy=False).ravel())
+        return flat if array.ndim < 2 else pa.FixedSizeListArray.from_arrays(flat, max(array[:1].size, 1))
+    except (ValueError, TypeError, pa.ArrowException):
+        raise EpisodeError(f"{what} is not an array with the same shape in every row") from None
 
 
 def finite_numbers(column: pa.ChunkedArray, width: int, what: str) -> Float[np.ndarray, "row value"]:

@@ -16,8 +16,8 @@ from fdjax.config.loading import describe
 from fdjax.data.formats.protocol import (
     MAX_EPISODE_LIST_MB,
     MAX_EPISODE_ROWS,
+    DatasetInfo,
     EpisodeMeta,
-    Info,
     VideoPlace,
     check_episode_count,
     fetch_metadata,
@@ -35,7 +35,7 @@ _MAX_TABLE_MB = 1000
 _POINTERS = ("data/", "videos/", "meta/", "stats")
 
 
-class LeRobotInfo(Info):
+class LeRobotInfo(DatasetInfo):
     codebase_version: str | float
     data_path: str
     video_path: str | None = None

@@ -1,7 +1,7 @@
 """The rows of a LeRobot dataset."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -10,31 +10,30 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Int
 
+from fdjax.config.data import DataSettings
 from fdjax.data.formats.columns import whole_numbers
-from fdjax.data.formats.lerobot_metadata import read_episodes, read_info, read_tasks
+from fdjax.data.formats.lerobot_metadata import INFO, read_episodes, read_info, read_tasks
 from fdjax.data.formats.parquet_rows import RowFile, open_rows
-from fdjax.data.formats.protocol import EpisodeMeta, Info
+from fdjax.data.formats.protocol import EpisodeMeta
+from fdjax.data.formats.reader import Reader
 from fdjax.errors import EpisodeError
 from fdjax.storage.files import digest
 from fdjax.storage.sources import Source
 
 
-class LeRobotReader:
-    nested, states_fps = False, True
-    other_splits: Sequence[str] = ()
-
-    def __init__(self, source: Source) -> None:
-        self._source, self.name = source, source.name
-        self.declared = read_info(source)
-        self.info: Info = self.declared
+class LeRobotReader(Reader):
+    def __init__(self, source: Source, settings: DataSettings) -> None:
+        super().__init__(source, settings)
+        self.info = self.declared = read_info(source)
         self.format = f"LeRobot v{self.declared.version}"
         self._episodes = read_episodes(source, self.declared)
         self._episodes_in = Counter(meta.data_file for meta in self._episodes.values() if not meta.fault)
         self._packed = "{episode_index" not in self.declared.data_path
+        self.ids = self._episodes.keys()
 
-    @property
-    def ids(self) -> Collection[int]:
-        return self._episodes.keys()
+    @classmethod
+    def recognises(cls, source: Source) -> bool:
+        return source.stamp(INFO) is not None
 
     def meta(self, index: int) -> EpisodeMeta:
         meta = self._episodes[index]
@@ -48,10 +47,7 @@ class LeRobotReader:
         frames = np.arange(len(rows))
         if "frame_index" in file.columns:
             frames = whole_numbers(file.read("frame_index", rows), f"frame_index in {file.path}")
-        table = pa.table(
-            {name: file.read(name, rows) for name in columns if name != "frame_index"}
-            | {"frame_index": frames}
-        )
+        table = pa.table({name: file.read(name, rows) for name in columns} | {"frame_index": frames})
         if (np.diff(frames) == 1).all():
             return table
         if (np.diff(np.sort(frames)) != 1).any():
@@ -61,14 +57,14 @@ class LeRobotReader:
         return table.take(np.argsort(frames))
 
     def stamp(self, meta: EpisodeMeta) -> object:
-        return self._shared_stamp, None if self._packed else self._source.stamp(meta.data_file)
+        return self._shared_stamp, None if self._packed else self.source.stamp(meta.data_file)
 
     def _locate(self, meta: EpisodeMeta) -> tuple[RowFile, Int[np.ndarray, "row"]]:
         """Converters leave wrong pointers: rows that are not in their file are sought in the others."""
-        path = self._source.fetch(meta.data_file)
+        path = self.source.fetch(meta.data_file)
         absent = not path.is_file() or meta.index not in (open_rows(path).episodes or [meta.index])
         if absent and self._packed and len(holders := self._holders.get(meta.index, [])) == 1:
-            path = self._source.fetch(holders[0])
+            path = self.source.fetch(holders[0])
         file = open_rows(path)
         if file.episodes is not None:
             return file, file.episodes.get(meta.index, np.arange(0))
@@ -91,7 +87,7 @@ class LeRobotReader:
         holders = defaultdict(list)
         for name in self._data_files:
             with suppress(EpisodeError):
-                for index in open_rows(self._source.fetch(name)).episodes or ():
+                for index in open_rows(self.source.fetch(name)).episodes or ():
                     holders[index].append(name)
         return holders
 
@@ -100,12 +96,12 @@ class LeRobotReader:
         """Of the files that any episode may be read from. A row can name its image instead of holding it."""
         names = list(self._data_files) if self._packed else []
         if any(feature.dtype == "image" for feature in self.info.features.values()):
-            names += self._source.list("images")
-        return digest([(name, self._source.stamp(name)) for name in names])
+            names += self.source.list("images")
+        return digest([(name, self.source.stamp(name)) for name in names])
 
     @cached_property
     def _tasks(self) -> dict[int, str]:
-        return read_tasks(self._source)
+        return read_tasks(self.source)
 
     def _numbered_task(self, meta: EpisodeMeta) -> str:
         """For an entry that does not spell out its task."""

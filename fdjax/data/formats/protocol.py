@@ -1,12 +1,11 @@
-"""What a dataset says about itself, whatever its format, and what the reader of a format provides."""
+"""What a dataset says about itself, whatever its format."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-import pyarrow as pa
 from pydantic import BaseModel, Field, field_validator
 
 from fdjax.errors import UserError
@@ -19,6 +18,8 @@ MAX_EPISODE_ROWS = 1_000_000
 
 
 class Feature(BaseModel):
+    """A column, by the shape of one row. A camera has the dtype `image` or `video`."""
+
     dtype: str = ""
     shape: tuple[int, ...] = ()
     names: Any = None
@@ -55,7 +56,7 @@ class Feature(BaseModel):
         return names if len(names) == self.width else ()
 
 
-class Info(BaseModel):
+class DatasetInfo(BaseModel):
     fps: float = Field(ge=0.1, le=10_000)
     features: dict[str, Feature]
 
@@ -86,6 +87,11 @@ class EpisodeMeta:
     """Why the episode cannot be read at all. Its length is then 0."""
 
     @property
+    def place(self) -> str:
+        """Where its rows are, for messages."""
+        return self.data_file or "the episode"
+
+    @property
     def family(self) -> str:
         """Shared by a rollout and its perturbed siblings."""
         return self._text("family")
@@ -96,27 +102,6 @@ class EpisodeMeta:
 
     def _text(self, name: str) -> str:
         return "" if self.fields.get(name) is None else str(self.fields[name])
-
-
-class Reader(Protocol):
-    name: str
-    format: str
-    info: Info
-    nested: bool
-    """Whether the dots in its columns' names stand for dictionaries."""
-    states_fps: bool
-    other_splits: Sequence[str]
-
-    @property
-    def ids(self) -> Collection[int]: ...
-
-    def meta(self, index: int) -> EpisodeMeta: ...
-
-    def table(self, meta: EpisodeMeta, columns: Sequence[str]) -> pa.Table:
-        """These columns and `frame_index`, with a row for each frame in order. Images stay encoded."""
-
-    def stamp(self, meta: EpisodeMeta) -> object:
-        """Changes whenever one of the episode's tables may have."""
 
 
 def fetch_metadata(source: Source, relative: str, max_mb: int = MAX_DESCRIPTION_MB) -> Path:

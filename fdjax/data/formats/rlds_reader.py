@@ -8,7 +8,7 @@ import json
 import logging
 import re
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -21,7 +21,8 @@ from tensorflow_datasets.core.example_parser import ExampleParserNp
 
 from fdjax.config.data import DataSettings
 from fdjax.config.loading import describe
-from fdjax.data.formats.protocol import EpisodeMeta, Feature, Info, check_episode_count, fetch_metadata
+from fdjax.data.formats.protocol import DatasetInfo, EpisodeMeta, Feature, check_episode_count, fetch_metadata
+from fdjax.data.formats.reader import Reader
 from fdjax.data.formats.records import read_array_record, read_tfrecord
 from fdjax.errors import EpisodeError, UserError
 from fdjax.storage.files import read_json
@@ -45,18 +46,22 @@ class _Description(BaseModel):
     splits: list[_Split]
 
 
-class RldsReader:
+class RldsReader(Reader):
     """An episode's id is its position in the split."""
 
     nested, states_fps = True, False
 
-    def __init__(self, source: Source, folder: str, settings: DataSettings) -> None:
-        """`folder` holds dataset_info.json. It is empty or ends in a slash."""
-        self._source = source
+    def __init__(self, source: Source, settings: DataSettings) -> None:
+        super().__init__(source, settings)
+        folder, *others = folders = _folders(source)
+        if others:
+            raise UserError(
+                f"{source} holds several RLDS datasets: {', '.join(folders[:10])}. Give one of them."
+            )
         description = _read_description(source, folder)
         split = _choose_split(source, description, settings.split)
         self.name = description.name
-        self.other_splits: Sequence[str] = [
+        self.other_splits = [
             item.name for item in description.splits if sum(item.lengths) and item is not split
         ]
         self.format = f"RLDS in {description.file_format}, split {split.name}"
@@ -64,11 +69,12 @@ class RldsReader:
         self._shards = [folder + name for name in _shard_names(source, description, split)]
         self._firsts = [0, *accumulate(split.lengths)]
         check_episode_count(self._firsts[-1], source)
+        self.ids = range(self._firsts[-1])
         self._steps, self._extras = _read_features(source, folder)
         self._stamp = [source.stamp(folder + name) for name in ("dataset_info.json", "features.json")]
         features = {_column(path): _described(leaf) for path, leaf in self._steps.items()}
         self._paths = dict(zip(features, self._steps, strict=True))
-        self.info = Info.model_construct(fps=settings.fps or settings.rate, features=features)
+        self.info = DatasetInfo.model_construct(fps=settings.fps or settings.rate, features=features)
         if settings.fps is None:
             _log.warning(
                 "%s states no frame rate, so each of its steps counts as one step of the model, at %g Hz. "
@@ -77,9 +83,9 @@ class RldsReader:
                 settings.rate,
             )
 
-    @property
-    def ids(self) -> Collection[int]:
-        return range(self._firsts[-1])
+    @classmethod
+    def recognises(cls, source: Source) -> bool:
+        return bool(_folders(source))
 
     def meta(self, index: int) -> EpisodeMeta:
         file = self._shards[bisect_right(self._firsts, index) - 1]
@@ -99,7 +105,6 @@ class RldsReader:
         return EpisodeMeta(index, len(steps), _plain(steps[0]) if task else "", file, fields=fields)
 
     def table(self, meta: EpisodeMeta, columns: Sequence[str]) -> pa.Table:
-        columns = [name for name in columns if name != "frame_index"]
         if missing := [name for name in columns if name not in self._paths]:
             raise EpisodeError(f"its steps have no {missing[0]!r}; they have {', '.join(self._paths)}")
         leaves = {self._paths[name]: self._steps[self._paths[name]] for name in columns}
@@ -114,12 +119,12 @@ class RldsReader:
         return pa.table(arrays | {"frame_index": np.arange(meta.length)})
 
     def stamp(self, meta: EpisodeMeta) -> object:
-        return self._stamp, self._source.stamp(meta.data_file)
+        return self._stamp, self.source.stamp(meta.data_file)
 
     def _parse(self, index: int, steps: dict[str, Any], extras: dict[str, Any]) -> dict[str, Any]:
         """Only the features asked for, with images still encoded."""
         shard = bisect_right(self._firsts, index) - 1
-        path, position = self._source.fetch(self._shards[shard]), index - self._firsts[shard]
+        path, position = self.source.fetch(self._shards[shard]), index - self._firsts[shard]
         if not path.is_file():
             raise EpisodeError(f"{path} is missing")
         forms = {key: tfds.features.Sequence(leaf) for key, leaf in steps.items()} | extras
@@ -129,6 +134,18 @@ class RldsReader:
         except (DecodeError, KeyError, ValueError, AttributeError, TypeError) as error:
             cause = " ".join(str(error).split())[:200]
             raise EpisodeError(f"record {position} of {path} does not fit features.json ({cause})") from None
+
+
+def _folders(source: Source) -> list[str]:
+    """Itself, as "", or else the nearest, down to NAME/CONFIG/VERSION/. Each of those ends in a slash."""
+    folders = [""]
+    for _ in range(3):
+        if any(source.stamp(f"{folder}dataset_info.json") for folder in folders):
+            break
+        folders = [
+            f"{folder}{name}/" for folder in folders for name in source.entries(folder)[0] if name[0] != "."
+        ]
+    return [folder for folder in folders if source.stamp(f"{folder}dataset_info.json")]
 
 
 def _read_description(source: Source, folder: str) -> _Description:
