@@ -31,8 +31,8 @@ from fdjax.progress.proposal import Proposal, Stage, TaskStages
 from fdjax.progress.rules import Summary, quality
 from fdjax.progress.stages import staged
 from fdjax.runs.folder import RunFolder
-from fdjax.runtime.score.ensemble import WORLD_MODEL
-from fdjax.scoring.scorer import Heard, Scorer
+from fdjax.scoring.batch_scorer import BatchScorer
+from fdjax.scoring.scorer import Scorer, Unfused
 from fdjax.sim import generate
 from fdjax.sim.policy.training import train_policy
 
@@ -87,8 +87,8 @@ class Benchmark:
         return ("test", "shifted") if self.split == "test" else ("dev",)
 
     @cached_property
-    def scorer(self) -> Scorer:
-        return Scorer(RunFolder.open(self.run("staged")))
+    def scorer(self) -> BatchScorer:
+        return BatchScorer(RunFolder.open(self.run("staged")).required_camera_model())
 
     @cached_property
     def pool(self) -> dict[str, list[LabelledEpisode]]:
@@ -133,9 +133,9 @@ class Benchmark:
             fdjax.train_progress(run, demos, seed=seed)
             scorer = Scorer(RunFolder.open(run))
         (centre, unit), cases, flagged = scorer.ensemble.cards["progress"].scale, {}, []
-        for heard in self.world_model(scored):
-            followed = follow(scorer.ensemble.members["progress"], self.deployment, heard.episode)
-            world, label = heard.member_scores[WORLD_MODEL].values, own_label(heard.episode)
+        for unfused in self.world_model(scored):
+            followed = follow(scorer.ensemble.members["progress"], self.deployment.camera, unfused.episode)
+            world, label = unfused.camera.reading.scores, own_label(unfused.episode)
             level = (followed.shortfall[-len(world) :] - centre) / unit
             flagged.append(bool(Summary.of(followed.progress).failure))
             for name, scores in (
@@ -144,7 +144,7 @@ class Benchmark:
                 ("both", np.maximum(world, level)),
             ):
                 curve = Curve(
-                    0, "", heard.episode.dataset.info.fps, np.array(heard.rows[-len(world) :]), scores, ()
+                    0, "", unfused.episode.dataset.info.fps, np.array(unfused.rows[-len(world) :]), scores, ()
                 )
                 cases.setdefault(name, []).append(Case(curve, label))
         keys = ("detection_rate", "false_alarm_rate", "auroc", "time_to_alarm")
@@ -160,14 +160,14 @@ class Benchmark:
         return Scorer(RunFolder.open(self.run("deployment")))
 
     @cache  # noqa: B019
-    def world_model(self, dataset: Path) -> list[Heard]:
-        return list(self.deployment.member_scores(self.deployment.select(dataset, None)))
+    def world_model(self, dataset: Path) -> list[Unfused]:
+        return list(self.deployment.unfused(self.deployment.select(dataset, None)))
 
     def on_real(self, dataset: Path, seed: int) -> Figures:
         run = self.work / "cr5-banana"
         if not (run / "detector.safetensors").is_file():
             fdjax.train(dataset, run, config="small", episodes="0:40")
-        scorer = Scorer(RunFolder.open(run))
+        scorer = BatchScorer(RunFolder.open(run).required_camera_model())
         trained, dev, test = (
             [
                 LabelledProgress(LabelledEpisode(e, True), success_labels(e.meta.length))
@@ -180,7 +180,7 @@ class Benchmark:
 
 
 def fit(
-    scorer: Scorer,
+    scorer: BatchScorer,
     settings: ProgressSettings,
     seed: int,
     trained: list[LabelledProgress],
@@ -203,7 +203,7 @@ def exact_proposal(episodes: Sequence[Staged]) -> Proposal:
     return Proposal(dataset="", tasks=list(plans.values()))
 
 
-def estimated(fitted: Fitted, scorer: Scorer, examples: Sequence[LabelledProgress]) -> Figures:
+def estimated(fitted: Fitted, scorer: BatchScorer, examples: Sequence[LabelledProgress]) -> Figures:
     followed = [follow(fitted.estimator, scorer, item.labelled.episode) for item in examples]
     truth = [
         LabelledProgress(item.labelled, item.progress[own.rows])

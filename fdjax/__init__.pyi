@@ -10,12 +10,18 @@ from .commands.score import score as score
 from .commands.separability import separability as separability
 from .commands.train import train as train
 from .commands.validate import validate as validate
+from .config.data import DataSettings as DataSettings
 from .data.episodes import Dataset as Dataset
+from .data.formats.protocol import DatasetInfo as DatasetInfo
+from .data.formats.protocol import EpisodeMeta as EpisodeMeta
+from .data.formats.protocol import Feature as Feature
+from .data.formats.reader import Reader as Reader
 from .data.labels import Label as Label
 from .detectors.protocol import Detector as Detector
 from .detectors.protocol import Example as Example
 from .detectors.protocol import WindowShape as WindowShape
 from .encoders.trunk import Trunk as Trunk
+from .errors import EpisodeError as EpisodeError
 from .errors import UserError as UserError
 from .evaluation.curves import Curve as Curve
 from .nn.weights import Init as Init
@@ -39,3 +45,4 @@ from .scoring.run import Run as Run
 from .sim.policy.learned import LearnedPolicy as LearnedPolicy
 from .sim.policy.training import train_policy as train_policy
 from .storage.pruning import prune_cache as prune_cache
+from .storage.sources import Source as Source

@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from safetensors.numpy import save_file
 
+import fdjax
+
 SIDE = 56
 JOINTS = ["pan.pos", "tilt.pos"]
 WRIST = "observation.images.wrist"
@@ -41,14 +43,24 @@ def episode(seed, length=40, fps=10, knocked=None):
     return Toy(path[:-1].copy(), path[1:].copy(), np.stack([view(state) for state in seen]))
 
 
+def in_memory(*episodes):
+    held = [
+        {"images": {"wrist": each.frames}, "states": each.states, "actions": each.actions}
+        for each in episodes
+    ]
+    return fdjax.Dataset.from_arrays(held, 10, joint_names=JOINTS)
+
+
 def write_video(path, frames, fps=10, codec="libx264", options=None):
     # SVT-AV1 reads this once in a process, and another test checks that it is quiet.
     os.environ.setdefault("SVT_LOG", "1")
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(
-            codec, fps, options or {"crf": "12", "preset": "veryfast", "threads": "1"}
-        )
+        options = options or {"crf": "12", "preset": "veryfast", "threads": "1"}
+        if codec == "libx264":
+            # With B-frames, x264's AVX-512 macroblock tree depends on stale memory, so equal frames differ.
+            options = options | {"x264-params": "cpu-independent=1"}
+        stream = container.add_stream(codec, fps, options)
         stream.height, stream.width = frames.shape[1:3]
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
@@ -98,6 +110,18 @@ def write(root, episodes, fps=10, cameras=(WRIST,), joints=JOINTS, ids=None, ext
         lines.append(json.dumps(line))
     (root / "meta/episodes.jsonl").write_text("\n".join(lines))
     return root
+
+
+def arrays(dataset):
+    """Its episodes, decoded, as `Dataset.from_arrays` takes them."""
+    return [
+        {
+            "images": {key: list(item.images(key, range(item.meta.length))) for key in dataset.cameras},
+            "states": item.rows().states,
+            "actions": item.rows().actions,
+        }
+        for item in dataset
+    ]
 
 
 def edit_info(root, change):

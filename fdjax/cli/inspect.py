@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
-from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, joined
+from fdjax.cli.arguments import DatasetArgument, EpisodeIds, LabelsFile, Overrides, PluginNames, joined
 from fdjax.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Inspect:
     """Decode only five episodes of each dataset. The frames of the rest are just counted."""
     config: Annotated[str, tyro.conf.arg(metavar="small|base|paper|FILE")] = "small"
     """The settings that training would have."""
+    plugins: PluginNames = ()
     json: bool = False
     """Print JSON."""
 
@@ -52,6 +53,7 @@ class Inspect:
             quick=self.quick,
             config=self.config,
             overrides=joined(overrides, {"data.cameras": cameras}),
+            plugins=self.plugins,
         )
         if self.json:
             print_json(result)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
-from fdjax.config.section import Names, Section
+from fdjax.config.section import Names, Section, part_name
 
 
 def _joined(value: object) -> object:
@@ -17,12 +17,27 @@ def _unset(value: object) -> object:
 
 Columns = Annotated[str, BeforeValidator(_joined)]
 
+READING = (
+    "reader",
+    "action_column",
+    "state_column",
+    "split",
+    "fps",
+    "demonstrations",
+    "policy_column",
+    "use_judgments",
+    "min_judged_score",
+)
+"""The settings that are about one dataset, and not about the model that it is read for."""
+
 
 class DataSettings(Section):
     cameras: Names = ()
     """Cameras to watch. Empty: the one wrist camera, or the only camera."""
     features: Names = ()
     """Precomputed features to watch in place of cameras and DINOv2."""
+    reader: Annotated[str, part_name("auto", "lerobot", "rlds")] = "auto"
+    """The reader to try first: auto, lerobot, rlds, or package.module:Name for another format."""
     action_column: Columns = "action"
     """The column with the commands, or several, as in action.arm,action.gripper or action.*."""
     state_column: Columns = "observation.state"

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 import jax.numpy as jnp
 
 from fdjax.cluster import hosts
+from fdjax.config.data import READING
 from fdjax.config.loading import Overrides, differences, flatten, normalised, override
 from fdjax.config.settings import Settings
 from fdjax.data.windows.trajectories import Windowing
@@ -37,8 +38,7 @@ from fdjax.runtime.score.channels.choice import channel_classes, expanded
 from fdjax.runtime.score.channels.protocol import Channel
 from fdjax.storage import mirror
 
-_READING = ("reader", "action_column", "state_column", "split", "fps", "demonstrations", "policy_column")
-_OPEN_TO_CHANGE = ("score.", "compute.", "cluster.", "progress.", *(f"data.{name}" for name in _READING))
+_OPEN_TO_CHANGE = ("score.", "compute.", "cluster.", "progress.", *(f"data.{name}" for name in READING))
 
 
 @dataclass(frozen=True, repr=False)
