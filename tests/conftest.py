@@ -9,6 +9,8 @@ from hypothesis import settings
 
 import fdjax
 
+# On a busy machine, torch's threads spend their time waiting for each other. It reads this when imported.
+os.environ["OMP_NUM_THREADS"] = "1"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)

@@ -33,7 +33,7 @@ def live(monitor, episode):
 def on_the_robot(code, bundle, episode, *arguments):
     """Run `code` with the bundle's own runtime, where neither fdjax nor JAX can be imported.
 
-    It has `bundle`, `arguments`, and the episode's `frames`, `states` and `actions`. Gives the JSON it prints.
+    It has `bundle`, `arguments`, and the episode's `frames`, `states` and `actions`, and prints JSON.
     """
     np.savez(path := bundle.parent / "episode.npz", episode.frames, episode.states, episode.actions)
     start = (

@@ -58,6 +58,8 @@ class ConvNext(Deep):
 
 
 class Vae(nnx.Module):
+    training_only = r"decoder\."
+
     def __init__(
         self, features: tuple[int, int, int], settings: VaeSettings, dtype: DTypeLike, init: Init
     ) -> None:

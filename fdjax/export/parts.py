@@ -7,6 +7,7 @@ import numpy as np
 
 from fdjax.detectors.choice import detector_class
 from fdjax.encoders.choice import trunk_class
+from fdjax.encoders.vae import Vae
 from fdjax.errors import UserError
 from fdjax.nn.weights import Tensors
 from fdjax.runs.folder import CameraModel
@@ -49,7 +50,7 @@ def camera_parts(scorer: BatchScorer) -> tuple[CameraSpec, dict[str, Tensors], d
     """Its description, its tensors by file, and the run's files that go along, by their new place."""
     run, held_out = scorer.run, read_held_out(scorer.run)
     parts = {
-        "vae": _for_scoring(run.tensor_file("vae"), r"decoder\."),
+        "vae": _for_scoring(run.tensor_file("vae"), Vae.training_only),
         "world_model": _for_scoring(run.tensor_file("detector"), detector_class(run.settings).training_only),
         "sample": _sample(scorer, max(held_out, key=run.windowing.count))._asdict(),
     } | ({} if run.record.trunk is None else {"trunk": read_tensors(run.tensor_file("trunk"))})

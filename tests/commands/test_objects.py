@@ -30,7 +30,8 @@ WITH_IT = """
 import sys, fdjax
 stored, run, demos, rollouts, settings = sys.argv[1:]
 (before,) = fdjax.Run.open(stored).curves(rollouts, [24])
-(after,) = fdjax.train(demos, run, overrides=eval(settings) | {"score.channels": "default"}).curves(rollouts, [24])
+extended = fdjax.train(demos, run, overrides=eval(settings) | {"score.channels": "default"})
+(after,) = extended.curves(rollouts, [24])
 assert before.alarms.any() and set(after.channels) - set(before.channels) == {"reach"}
 """
 
@@ -50,7 +51,7 @@ def test_every_function_takes_the_run_that_train_gives_a_dataset_and_a_mapping(
     assert fdjax.validate(trained, dataset, episodes="0:2").episodes == 2
     assert fdjax.score(trained, dataset, tmp_path / "scores.parquet", episodes=[24]).episodes[0].alarm_frame
     report = fdjax.evaluate(trained, dataset, tmp_path / "report", labels=labels, episodes="22:26")
-    assert report.metrics["auroc"]["value"] == 1
+    assert report.metrics["auroc"] == 1
     assert fdjax.export_bundle(trained, tmp_path / "bundle").calibration.episodes == 19
 
 

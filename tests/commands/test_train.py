@@ -45,7 +45,7 @@ def test_validate_leaves_out_what_was_trained_on(trained, demos):
 
 def test_a_run_describes_itself(trained):
     record = json.loads((trained / "run.json").read_text())
-    assert (record["format"], record["settings"]["preset"]) == (2, "small")
+    assert (record["format"], record["settings"]["preset"]) == (3, "small")
     assert record["settings"]["data"]["cameras"] == ["wrist"]
     assert record["settings"]["compute"]["precision"] == "float32"
     assert record["robot"]["anchors"] == [0, 1]

@@ -61,7 +61,7 @@ def test_switches_are_words_and_times_and_dates_are_text(tmp_path, text, value):
         ("train: {steps: yes}", "not a switch"),
         ("train: {steps: 1}\ntrain: {batch: 2}", "train is set twice"),
         ("model: {width: 50, heads: 4}", "multiple of heads"),
-        ("trunk: {image_size: 100}", "multiple of 14"),
+        ("trunk: {kind: siglip}", "choose dinov2, or give your own"),
         ("train: {learning-rate: 1}\ntrain.learning_rate: 2", "train.learning_rate is set twice"),
         ("train:\n  steps:100", "space after the colon"),
         ("train:\n\tsteps: 1", "spaces, not tabs"),

@@ -100,7 +100,7 @@ def test_a_wrong_reader_is_named(tmp_path, reader, message):
 
 def test_the_setting_is_checked_without_an_import():
     assert load_settings("small", {"data.reader": "not.installed:Name"}).data.reader == "not.installed:Name"
-    with pytest.raises(UserError, match="auto, lerobot, rlds or package"):
+    with pytest.raises(UserError, match="auto, lerobot, rlds, or give your own"):
         load_settings("small", {"data.reader": "hdf5"})
 
 

@@ -19,8 +19,8 @@ from fdjax.data.episodes import Dataset
 from fdjax.data.labels import Label
 from fdjax.data.writing.lerobot import write_dataset
 from fdjax.evaluation.curves import Unscored
+from fdjax.runtime.score.calibration import Calibration
 from fdjax.runtime.score.conformal import Threshold
-from fdjax.scoring.scorer import Scored
 
 CAMERA = "observation.images.wrist"
 DATA = DataSettings(cameras=(CAMERA,))
@@ -45,20 +45,20 @@ def stand_in(monkeypatch, dataset, tmp_path):
     prints = [episode.fingerprint([CAMERA]) for episode in Dataset(dataset, DATA).episodes("0:2")]
     run = SimpleNamespace(folder=tmp_path, views=(CAMERA,), settings=SimpleNamespace(data=DATA))
     calibration = SimpleNamespace(
-        alpha=0.5,
-        band=False,
-        per_task=False,
+        calibration=Calibration(0.5, False, False, 1, {"": Threshold(2.5, 1)}),
         episodes=[SimpleNamespace(fingerprint=prints[1], family="")],
         swept=lambda _: (),
-        threshold=lambda _: Threshold(2.5, 1),
     )
 
     def score(episode):
         index = episode.meta.index
         if index == 4:
             return Unscored(4, "it is too short")
-        return Scored(
-            episode, [0, 3, 6, 9, 12], curve(index, [0, 0, index]), np.full((3, 1, 1, 1), index / 7)
+        return SimpleNamespace(
+            episode=episode,
+            rows=[0, 3, 6, 9, 12],
+            curve=curve(index, [0, 0, index]),
+            heat=np.full((3, 1, 1, 1), index / 7),
         )
 
     scorer = SimpleNamespace(
@@ -68,7 +68,7 @@ def stand_in(monkeypatch, dataset, tmp_path):
         has_learnt_from=lambda _: False,
         score_all=lambda episodes: map(score, episodes),
     )
-    monkeypatch.setattr(module, "open_run", lambda *_: run)
+    monkeypatch.setattr(module.RunFolder, "open", lambda *_: run)
     monkeypatch.setattr(module, "Scorer", lambda _: scorer)
 
 

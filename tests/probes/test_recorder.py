@@ -91,7 +91,9 @@ def test_side_files_go_beside_a_dataset_unless_it_is_named(tmp_path):
 
 def test_the_runtime_can_be_had_without_a_bundle(tmp_path, capsys):
     assert main(["runtime", "--out", str(tmp_path)]) == 0
-    assert (tmp_path / "fdjax_runtime/recorder.py").is_file() and (tmp_path / "pyproject.toml").is_file()
+    assert (tmp_path / "fdjax_runtime/features/recorder.py").is_file() and (
+        tmp_path / "pyproject.toml"
+    ).is_file()
     assert main(["runtime", "--out", str(tmp_path)]) == 2
     assert "not empty" in capsys.readouterr().err
 

@@ -1,19 +1,8 @@
 import shutil
 
 import pytest
-import torch
 
 import fdjax
-
-
-@pytest.fixture(autouse=True)
-def one_thread(monkeypatch):
-    """On a busy machine, torch's threads spend their time waiting for each other."""
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,9 @@ from robot.replaying import SCRIPT, compare_with_score
 
 import fdjax
 from fdjax.cli.main import main
+from fdjax.detectors.world_model.inverse_transport import InverseTransport
+from fdjax.encoders.vae import Vae
 from fdjax.errors import UserError
-from fdjax.export import parts
 from fdjax.runtime import Monitor, MonitorError
 from fdjax.runtime.bundle.folder import Bundle
 from fdjax.runtime.torch_models import branches
@@ -87,11 +88,11 @@ def test_another_folder_is_never_replaced(tmp_path, calibrated, capsys, name):
     ("module", "name", "value", "message"),
     [
         (branches, "_LEAST_SPREAD", 0.04, "PyTorch and JAX differ"),
-        (parts, "_TRAINING_ONLY", parts.re.compile("nothing"), "no use for the tensor decoder"),
-        (parts, "_TRAINING_ONLY", parts.re.compile("decoder|model.pool"), "lack model.pool"),
+        (Vae, "training_only", "", "no use for the tensor decoder"),
+        (InverseTransport, "training_only", "model.pool", "lack model.pool"),
     ],
 )
-def test_a_twin_that_differs_leaves_the_old_bundle(
+def test_a_pytorch_model_that_differs_leaves_the_old_bundle(
     bundle, calibrated, monkeypatch, module, name, value, message
 ):
     before = contents(bundle)
@@ -148,7 +149,7 @@ def test_a_damaged_file_is_refused(bundle, name):
     ("old", "new", "message"),
     [
         ('"height": ', '"height": 1', "changed or damaged"),
-        ('"format": 2', '"format": 3', "bundle format 3"),
+        ('"format": 3', '"format": 4', "bundle format 4"),
         ("}", "", "is damaged"),
     ],
 )
