@@ -2,7 +2,7 @@ PYTHON ?= python3
 LEROBOT_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-robot lint install
+.PHONY: demo test test-slow test-robot test-tutorial docs lint install
 
 demo: install
 	$(BIN)/fdjax demo
@@ -15,6 +15,12 @@ test-slow: .venv/dev.installed
 
 test-robot: .venv/dev.installed .venv/lerobot/installed
 	FDJAX_TEST_LEROBOT=$(CURDIR)/.venv/lerobot $(BIN)/pytest -m lerobot
+
+test-tutorial: .venv/dev.installed demo
+	$(BIN)/pytest -m tutorial
+
+docs: .venv/dev.installed
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

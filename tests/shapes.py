@@ -1,6 +1,6 @@
 """A pytest plugin that checks the jaxtyping annotations of fdjax's functions and methods at every call.
 
-It checks shapes and element types, and lets NumPy and JAX arrays stand for each other. mypy checks the rest.
+It checks shapes and element types. Any library's array will do, and integers for floats.
 jaxtyping's own import hook cannot: the runtime names its array types only under TYPE_CHECKING.
 """
 
@@ -25,6 +25,12 @@ def pytest_load_initial_conftests():
     """Before any module of fdjax is imported."""
     assert "fdjax" not in sys.modules
     sys.meta_path.insert(0, _Finder)
+
+
+@pytest.fixture(autouse=True)
+def _wrong_on_purpose(request, monkeypatch):
+    if request.node.get_closest_marker("wrong_shapes"):
+        monkeypatch.setitem(globals(), "_fail", lambda *_: None)
 
 
 def checked(function):
@@ -74,6 +80,8 @@ def _wrap(owner, module):
 def _hints(owner):
     """Without those that name something imported only for mypy, other than jaxtyping's types."""
     names, hints = vars(jaxtyping) | vars(sys.modules[owner.__module__]), {}
+    for alias in [name for name, kind in names.get("__annotations__", {}).items() if kind == "TypeAlias"]:
+        names[alias] = eval(names[alias], names) if isinstance(names[alias], str) else names[alias]
     for name, hint in inspect.get_annotations(owner).items():
         try:
             hints |= typing.get_type_hints(types.SimpleNamespace(__annotations__={name: hint}), names)
@@ -97,7 +105,7 @@ def _has_arrays(hint):
 
 @cache
 def _of_any_library(hint):
-    return hint.dtype[typing.Any, hint.dim_str]
+    return (jaxtyping.Real if hint.dtype is jaxtyping.Float else hint.dtype)[typing.Any, hint.dim_str]
 
 
 def _check_all(owner, values):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Key, PRNGKeyArray
 
 from fdjax.config.compute import ScoreSettings
 from fdjax.nn.weights import Init
@@ -80,7 +80,7 @@ class Detector(nnx.Module):
         """Of one window."""
 
 
-def batch_loss(detector: Detector, examples: Example, keys: PRNGKeyArray) -> Float[Array, ""]:
+def batch_loss(detector: Detector, examples: Example, keys: Key[Array, "batch"]) -> Float[Array, ""]:
     return jax.vmap(detector.loss)(examples, keys).mean()
 
 

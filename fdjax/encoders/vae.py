@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Float16, PRNGKeyArray
+from jaxtyping import Array, Float, Float16, Key
 
 from fdjax.config.settings import VaeSettings
 from fdjax.nn.layers import Deep, Linear, Mlp, layer_norm
@@ -80,7 +80,7 @@ class Vae(nnx.Module):
             ...
         ]
 
-    def loss(self, features: Features, keys: PRNGKeyArray, axis: str) -> Float[Array, ""]:
+    def loss(self, features: Features, keys: Key[Array, "batch"], axis: str) -> Float[Array, ""]:
         """Squared error and KL are summed within a patch and averaged over patches.
 
         The channels' shares of the variance are taken over the devices on `axis` together.

@@ -41,7 +41,7 @@ def success_labels(length: int) -> Values:
     return np.arange(1, length + 1) / length
 
 
-def align(episodes: Sequence[Staged], tolerance: float = TOLERANCE) -> list[Values]:
+def align(episodes: Sequence[Staged], tolerance: float = TOLERANCE) -> list[Float[np.ndarray, "_frame"]]:
     """Each episode's progress. Matches whose errors differ by no more than `tolerance` are equally good."""
     if not 0 <= tolerance < np.inf:
         raise UserError(f"--tolerance is {tolerance}. Give a distance of 0 or more.")

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, Key
 
 from fdjax.config.progress import ProgressSettings
 from fdjax.data.windows.augment import uneven_ticks
@@ -87,7 +87,9 @@ def rewound(
     return np.maximum(steps.cumsum(), 0)
 
 
-def example_loss(network: ProgressNetwork, example: ProgressExample, _: PRNGKeyArray) -> Float[Array, ""]:
+def example_loss(
+    network: ProgressNetwork, example: ProgressExample, _: Key[Array, "batch"]
+) -> Float[Array, ""]:
     logits = network(*map(jnp.asarray, example[:3]))
     errors = jnp.square(jax.nn.sigmoid(logits[..., 0]) - example.progress)
     done = optax.sigmoid_binary_cross_entropy(logits[..., 1], example.done)

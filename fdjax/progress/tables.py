@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from jaxtyping import Float
 
 from fdjax.data.spreadsheets import integer, outcome
 from fdjax.errors import UserError
@@ -84,7 +85,7 @@ class FrameTable:
             for index, own in rows.items()
         ]
 
-    def progress(self) -> list[Values]:
+    def progress(self) -> list[Float[np.ndarray, "_frame"]]:
         """Each episode's: from the table's own column if it has one, else by the alignment."""
         if "progress" not in self.file.names:
             return align(self.episodes)

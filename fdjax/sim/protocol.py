@@ -24,7 +24,7 @@ class Observation:
 @dataclass(frozen=True)
 class Decision:
     action: Float[np.ndarray, "action"]
-    features: Mapping[str, Float[np.ndarray, "feature"]] = field(default_factory=dict)
+    features: Mapping[str, Float[np.ndarray, "_feature"]] = field(default_factory=dict)
     """Vectors to record, such as the last hidden state. Each name becomes a column."""
 
 

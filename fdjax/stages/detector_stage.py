@@ -6,7 +6,7 @@ from functools import partial
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Key
 
 from fdjax.data.windows.augment import Excerpt, excerpt, windows_of
 from fdjax.data.windows.batches import Batches, EpisodeSource
@@ -92,7 +92,7 @@ class DetectorStage:
 
 
 def noisy_loss(
-    deviation: float, detector: Detector, examples: Example, keys: PRNGKeyArray
+    deviation: float, detector: Detector, examples: Example, keys: Key[Array, "batch"]
 ) -> Float[Array, ""]:
     """With noise on the latents. A host could not draw it as fast as an accelerator takes it."""
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Key
 
 from fdjax.cluster.devices import SPLIT, STACKED, WHOLE, deterministic, over_devices
 from fdjax.config.training import ClusterSettings, TrainSettings
@@ -15,7 +15,7 @@ from fdjax.training.sharding import Sharding, Weights
 from fdjax.training.step import Trainer
 
 Module = TypeVar("Module", bound=nnx.Module)
-Loss = Callable[[Module, Any, PRNGKeyArray], Float[Array, ""]]
+Loss = Callable[[Module, Any, Key[Array, "batch"]], Float[Array, ""]]
 """The mean loss of a batch, given one key per example."""
 
 
@@ -35,7 +35,7 @@ class Kernels(Generic[Module]):
         weights: list[Any] = [np.asarray(leaf) for leaf in leaves]
         self._module = module
 
-        def objective(weights: Weights, batch: Any, keys: PRNGKeyArray) -> Float[Array, ""]:
+        def objective(weights: Weights, batch: Any, keys: Key[Array, "batch"]) -> Float[Array, ""]:
             merged = nnx.merge(graph, jax.tree.unflatten(self._tree, weights), *fixed, copy=True)
             return loss(merged, batch, keys)
 

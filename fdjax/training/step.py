@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, Key
 
 from fdjax.cluster.devices import AXIS
 from fdjax.config.training import TrainSettings
 from fdjax.training.sharding import Sharding, Weights
 
-Objective = Callable[[Weights, Any, PRNGKeyArray], Float[Array, ""]]
+Objective = Callable[[Weights, Any, Key[Array, "batch"]], Float[Array, ""]]
 """The mean loss of a batch, given one key per example."""
 
 # Every loss here starts near 1.
@@ -91,14 +91,16 @@ class Trainer:
     def healthy(self, loss: float) -> bool:
         return loss < _DIVERGED_LOSS
 
-    def _keys(self, batch: Any, step: Int[Array, ""]) -> PRNGKeyArray:
+    def _keys(self, batch: Any, step: Int[Array, ""]) -> Key[Array, "batch"]:
         """An example's key depends on its place in the global batch, not on how many devices share that."""
         count = len(jax.tree.leaves(batch)[0])
         places = jax.lax.axis_index(AXIS) * count + jnp.arange(count)
         key = jax.random.fold_in(jax.random.key(self.seed), step)
         return jax.vmap(lambda place: jax.random.fold_in(key, place))(places)
 
-    def _mean(self, function: Callable[[Any, PRNGKeyArray], Any], batch: Any, keys: PRNGKeyArray) -> Any:
+    def _mean(
+        self, function: Callable[[Any, Key[Array, "batch"]], Any], batch: Any, keys: Key[Array, "batch"]
+    ) -> Any:
         """Over the pieces of this device's share."""
         count = self.settings.accumulate
         if count == 1:
@@ -107,7 +109,7 @@ class Trainer:
         pieces = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), (batch, keys))
         shapes = jax.eval_shape(function, *jax.tree.map(lambda x: x[0], pieces))
 
-        def add(total: Any, piece: tuple[Any, PRNGKeyArray]) -> tuple[Any, None]:
+        def add(total: Any, piece: tuple[Any, Key[Array, "batch"]]) -> tuple[Any, None]:
             return jax.tree.map(lambda old, new: old + new / count, total, function(*piece)), None
 
         return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), pieces)[0]

@@ -51,7 +51,7 @@ def test_a_run_describes_itself(trained):
     assert record["robot"]["anchors"] == [0, 1]
     assert {"jax", "flax", "fdjax"} <= set(record["versions"])
     assert len({item["fingerprint"] for item in record["trained"] + record["held_out"]}) == 24
-    assert all(any((trained / "logs" / stage).iterdir()) for stage in ("vae", "detector"))
+    assert any((trained / "logs/detector").iterdir())  # The VAE may be another run's, out of the cache.
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, demos, tiny, trained):

@@ -14,7 +14,7 @@ from fdjax.progress.examples import Labelled, plain_example
 from fdjax.progress.network import ProgressNetwork
 from fdjax.runtime.score.members import Ticks
 from fdjax.runtime.score.progress import ProgressEstimator, shortfall, task_features
-from fdjax.runtime.score.trajectory import Motion, Trajectory
+from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.verdict import Fault
 
 RANDOM = np.random.default_rng(0)
@@ -72,7 +72,9 @@ def test_the_channel_rises_on_a_fall_and_on_a_stall_but_not_at_the_end():
 @pytest.mark.parametrize("rewinds", [False, True])
 def test_labels_follow_the_frames_and_only_rewind_goes_backward(length, rewinds):
     labels = np.arange(1, length + 1, dtype=np.float32) / length
-    trajectory = Trajectory((labels.reshape(-1, 1, 1, 1),), *Motion(None, None, labels[:, None]))
+    trajectory = Trajectory(
+        (labels.reshape(-1, 1, 1, 1),), labels[1:, None, None], labels[:, None], labels[:, None]
+    )
     examples = [
         plain_example(
             rewinds,

@@ -33,7 +33,7 @@ class Block(nnx.Module):
         modulation: Float[Array, "4 3 1 1 width"],
         key: PRNGKeyArray | None,
         frames: slice,
-    ) -> Tokens:
+    ) -> Float[Array, "wanted patch width"]:
         def modulated(x: Tokens, layer: int) -> Tokens:
             return layer_norm(x) * (1 + modulation[layer, 1]) + modulation[layer, 0]
 
@@ -69,7 +69,7 @@ class Stack(Deep):
         condition: Float[Array, "width"],
         key: PRNGKeyArray | None,
         frames: slice = _ALL,
-    ) -> Tokens:
+    ) -> Float[Array, "wanted patch width"]:
         """The tokens of `frames`. The last block works on no others, since nothing would read them."""
         modulation = self.modulation(jax.nn.silu(condition)).reshape(14, 1, 1, -1)
         shared = modulation[:12].reshape(4, 3, 1, 1, -1)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Motion(NamedTuple):
-    commands: Float[np.ndarray, "tick-1 substep action"]
+    commands: Float[np.ndarray, "interval substep action"]
     origins: Float[np.ndarray, "tick action"]
     states: Float[np.ndarray, "tick joint"]
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, Key, PRNGKeyArray, UInt8
 
 from fdjax.nn.layers import Linear, Mlp, layer_norm
 from fdjax.nn.weights import Init
@@ -143,7 +143,7 @@ class FlowPolicy(nnx.Module):
         return self.head(hidden), hidden
 
 
-def batch_loss(policy: FlowPolicy, examples: PolicyExample, keys: PRNGKeyArray) -> Float[Array, ""]:
+def batch_loss(policy: FlowPolicy, examples: PolicyExample, keys: Key[Array, "batch"]) -> Float[Array, ""]:
     return jax.vmap(policy.loss)(examples, keys).mean()
 
 
