@@ -7,7 +7,6 @@ from typing import Literal
 
 import plans
 from faults import (
-    BesideBin,
     Dither,
     Fault,
     LostContact,
@@ -38,9 +37,9 @@ SUITES = (
         "sawyer-bin",
         "development",
         "Move the cube to the other bin.",
-        partial(Sawyer, "bin-picking-v3"),
+        partial(Sawyer, "bin-picking-v3", near=0.1),
         plans.bin_picking,
-        (MissedGrasp, Slip, BesideBin, Stall, Dither),
+        (MissedGrasp, Slip, WrongPlace, Stall, Dither),
     ),
     Suite(
         "sawyer-push",

@@ -29,6 +29,7 @@ class Rollout:
     states: Float[np.ndarray, "frame state"]
     actions: Float[np.ndarray, "frame 4"]
     success: bool
+    came_near: bool
 
 
 def demos(suite: Suite, world: World) -> Iterator[tuple[Rollout, Label]]:
@@ -62,9 +63,10 @@ def play(
     fault = fault_type(plan, faulty.spawn(fault_draw + 1)[-1])
     end = moment(plan, Stage.RETREAT, 1) + policy.choice([0, policy.uniform(0.3, 1)])
     friction = world.model.geom_friction.copy()
-    start, clock, rows = world.target(), 0.0, []
+    start, clock, rows, came_near = world.target(), 0.0, [], False
     for seconds, error in ticks(style, policy):
         qpos, state, success = world.data.qpos.copy(), world.state(), world.succeeded()
+        came_near = came_near or world.nearly_succeeded()
         hover = fault.disturb(world, clock)
         if hover is None:
             clock += seconds
@@ -74,7 +76,7 @@ def play(
         if len(rows) == frames or (frames is None and clock >= end):
             break
     world.model.geom_friction[:] = friction
-    return Rollout(*(np.array(column) for column in zip(*rows, strict=True)), success)
+    return Rollout(*(np.array(column) for column in zip(*rows, strict=True)), success, came_near)
 
 
 def _seed(suite: Suite, purpose: str, index: int) -> Seed:
@@ -101,5 +103,5 @@ def _failure(
             rollout = play(suite, world, seed, TESTED, TEST_FRAMES, fault, draw)
             differs = (rollout.qpos != twin.qpos).any(axis=1) | (rollout.actions != twin.actions).any(axis=1)
             onset = int(differs.argmax())
-            if not rollout.success and FPS <= onset < TEST_FRAMES - 2 * FPS:
+            if not rollout.came_near and FPS <= onset < TEST_FRAMES - 2 * FPS:
                 return rollout, Label(False, onset, fault.category, fault.mode)

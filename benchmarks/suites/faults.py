@@ -97,16 +97,9 @@ class ObjectDisplaced(Fault):
 
 class WrongPlace(Fault):
     category, mode = "spatial", "wrong_place"
-    _metres = (0.04, 0.13)
 
     def _draw(self) -> None:
-        self._shift(_DELIVERY, self._sideways(*self._metres))
-
-
-class BesideBin(WrongPlace):
-    """Meta-World also fails a cube that is in the bin but off its centre, which no person would."""
-
-    _metres = (0.12, 0.17)
+        self._shift(_DELIVERY, self._sideways(0.04, 0.14))
 
 
 class StoppedShort(Fault):

@@ -18,12 +18,15 @@ class Sawyer(World):
     camera = "gripperPOV"
     hand = "right_hand"
 
-    def __init__(self, task: str, *, marks_goal: bool = False) -> None:
-        """`marks_goal` draws a disc on the table, for a task whose goal is otherwise invisible."""
+    def __init__(self, task: str, *, marks_goal: bool = False, near: float = 0) -> None:
+        """`marks_goal` draws a disc on the table, for a task whose goal is otherwise invisible.
+
+        `near` is the distance from the goal, in metres, within which the task looks done.
+        """
         self._env = env = ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE[f"{task}-goal-observable"](seed=0)
         super().__init__(env.model, env.data)
         env._freeze_rand_vec, env.seeded_rand_vec = False, True
-        self._home, self._marks_goal = np.array(env.hand_init_pos), marks_goal
+        self._home, self._marks_goal, self._near = np.array(env.hand_init_pos), marks_goal, near
         self._steps = round(1 / FPS / env.dt)
         self.item = self.model.jnt_bodyid[-1]
         self.model.site_group[:] = _HIDDEN_GROUP
@@ -54,7 +57,14 @@ class Sawyer(World):
         return self._env._get_obs()[:4]
 
     def succeeded(self) -> bool:
-        return bool(self._env.evaluate_state(self._env._get_obs(), np.zeros(4))[1]["success"])
+        return bool(self._verdict()["success"])
+
+    def nearly_succeeded(self) -> bool:
+        verdict = self._verdict()
+        return bool(verdict["success"] or verdict["obj_to_target"] < self._near)
+
+    def _verdict(self) -> dict[str, float]:
+        return self._env.evaluate_state(self._env._get_obs(), np.zeros(4))[1]
 
     def _mount_camera(self) -> None:
         """Meta-World's own cameras have a finger in front of the object, or see little else."""

@@ -40,6 +40,10 @@ class World(ABC):
     def succeeded(self) -> bool:
         """The environment's own test."""
 
+    def nearly_succeeded(self) -> bool:
+        """Whether a person might call the task done. No failure is ever in such a state."""
+        return self.succeeded()
+
     def target(self) -> Point:
         return self.data.mocap_pos[0].copy()
 
