@@ -9,7 +9,7 @@ import sys
 import types
 import typing
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property, wraps
+from functools import cache, cached_property, partial, wraps
 from importlib.machinery import PathFinder
 
 import jaxtyping
@@ -37,18 +37,31 @@ def checked(function):
     hints = {name: hint for name, hint in _hints(function).items() if _has_arrays(hint)}
     if not hints:
         return function
-    signature, returned = inspect.signature(function), hints.pop("return", None)
+    signature, passed = inspect.signature(function), set()
 
     @wraps(function)
     def wrapper(*arguments, **keywords):
-        given = signature.bind(*arguments, **keywords).arguments
-        with jaxtyped("context"):
-            _check_all(function, {name: (given[name], hint) for name, hint in hints.items() if name in given})
-            result = function(*arguments, **keywords)
-            _check_all(function, {"the result": (result, returned)})
+        before = _outline((arguments, keywords))
+        result = function(*arguments, **keywords)
+        if (outline := (before, _outline(result))) not in passed:
+            values = signature.bind(*arguments, **keywords).arguments | {"return": result}
+            with jaxtyped("context"):
+                _check_all(function, {name: (values[name], hints[name]) for name in hints if name in values})
+            passed.add(outline)
         return result
 
     return wrapper
+
+
+def _outline(value):
+    """All that a check depends on. Most calls repeat an earlier one's, and need none."""
+    if isinstance(value, tuple | list | dict):
+        return tuple(map(_outline, value.values() if isinstance(value, dict) else value))
+    return (
+        (value.shape, getattr(value, "dtype", None))
+        if isinstance(getattr(value, "shape", None), tuple)
+        else type(value)
+    )
 
 
 class _Finder(PathFinder):
@@ -57,9 +70,16 @@ class _Finder(PathFinder):
         if not name.startswith("fdjax.") or (spec := super().find_spec(name, path, target)) is None:
             return None
         if spec.loader is not None:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (execute(module), _wrap(module, name))[0]
+            spec.loader.exec_module = partial(_load, spec.loader.exec_module)
         return spec
+
+
+def _load(execute, module):
+    execute(module)
+    for name, kind in inspect.get_annotations(module).items():
+        if kind == "TypeAlias" and isinstance(alias := getattr(module, name), str):
+            setattr(module, name, eval(alias, vars(jaxtyping) | vars(module)))
+    _wrap(module, module.__name__)
 
 
 def _wrap(owner, module):
@@ -80,8 +100,6 @@ def _wrap(owner, module):
 def _hints(owner):
     """Without those that name something imported only for mypy, other than jaxtyping's types."""
     names, hints = vars(jaxtyping) | vars(sys.modules[owner.__module__]), {}
-    for alias in [name for name, kind in names.get("__annotations__", {}).items() if kind == "TypeAlias"]:
-        names[alias] = eval(names[alias], names) if isinstance(names[alias], str) else names[alias]
     for name, hint in inspect.get_annotations(owner).items():
         try:
             hints |= typing.get_type_hints(types.SimpleNamespace(__annotations__={name: hint}), names)

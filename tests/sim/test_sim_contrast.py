@@ -89,6 +89,7 @@ def changed(owner, method, change):
         ("outcome", {"label": Label(False, mode="=1+1")}, "letter or a digit"),
     ],
 )
+@pytest.mark.wrong_shapes
 def test_a_mistake_is_named_and_nothing_is_written(example, tmp_path, method, changes, message):
     policy, environment = example
     changed(policy if method == "act" else environment, method, lambda result: replace(result, **changes))

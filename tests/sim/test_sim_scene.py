@@ -93,6 +93,7 @@ def test_only_a_messy_scene_changes_while_nothing_moves(scene):
 
 
 @pytest.mark.parametrize("target", [np.zeros(5), np.full(6, np.nan)])
+@pytest.mark.wrong_shapes
 def test_a_malformed_target_is_refused(scene, target):
     with pytest.raises(ValueError, match="finite number"):
         scene.step(target)

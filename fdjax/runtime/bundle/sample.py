@@ -32,7 +32,7 @@ class Sample(NamedTuple):
     surprise: Float[np.ndarray, "step camera rows columns"]
     latitude: Float[np.ndarray, "step camera"]
     """The evidence's `log_std`, under the name that bundles store it by."""
-    levels: Float[np.ndarray, "channel"]
+    levels: Float[np.ndarray, "level"]
 
 
 def deviation(bundle: Bundle, network: Network) -> tuple[float, str]:
