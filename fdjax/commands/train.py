@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from fdjax.cluster import hosts
@@ -15,11 +16,12 @@ from fdjax.data.episodes import DatasetLike
 from fdjax.data.labels import LabelsLike
 from fdjax.data.robot import describe_actions
 from fdjax.data.selection import Episodes
+from fdjax.detectors.protocol import Detector
 from fdjax.errors import UserError
 from fdjax.nn.weights import tensors_of
 from fdjax.probes.training import train_probe
 from fdjax.runs.encoder import Encoder
-from fdjax.runs.folder import CameraModel, RunFolder, RunLike
+from fdjax.runs.folder import CameraModel, RunLike, local_folder
 from fdjax.runs.held_out import store_held_out
 from fdjax.runs.lock import check_usable
 from fdjax.runs.record import Record, read_record, write_record
@@ -63,10 +65,7 @@ def train(
     if not roots:
         raise UserError("Give at least one dataset to train on.")
     with job(launch):
-        allowed, folder = (
-            add_plugins(plugins),
-            mirror.local_folder(str(out) if isinstance(out, RunFolder) else out),
-        )
+        allowed, folder = add_plugins(plugins), local_folder(out)
         parent = None if init is None else adaptation.open_parent(init, allowed)
         settings = _resolved(folder, config, overrides, parent, allowed)
         tracking.check(settings.cluster)
@@ -107,13 +106,17 @@ def _train_camera_model(
         detector = None if finished else fit_detector(embedding, selection, parent)
         if hosts.leading():
             fit_channels(run, demonstrations_of(embedding, selection))
-        record = _recorded(run, None if finished else selection)
-        if detector is not None and hosts.leading():
-            store_held_out(
-                run, (embedding.trajectory(item, copy) for item in selection.held_out for copy in run.copies)
-            )
-            write_tensors(run.tensor_file("detector"), tensors_of(detector))
-        return record
+        return _recorded(run, None) if detector is None else _finished(embedding, selection, detector)
+
+
+def _finished(embedding: Embedding, selection: Selection, detector: Detector) -> Record:
+    """The detector's file comes last, since it marks the run as finished."""
+    run, record = embedding.run, _recorded(embedding.run, selection)
+    if hosts.leading():
+        held_out = (embedding.trajectory(item, copy) for item in selection.held_out for copy in run.copies)
+        store_held_out(run, held_out)
+        write_tensors(run.tensor_file("detector"), tensors_of(detector))
+    return record
 
 
 def _recorded(run: CameraModel, selection: Selection | None) -> Record:
@@ -144,10 +147,8 @@ def _resolved(
     defaults: dict[str, object] = {"score.channels": channels}
     if parent:
         preset, defaults = parent.settings.preset, {**defaults, **adaptation.inherited(parent)}
-    settings = load_settings(config or preset, overrides, preset, defaults)
-    asked = load_settings(
-        config or preset, overrides, preset, defaults | {"score.channels": DEFAULT}
-    ).outside_names
+    load = partial(load_settings, config or preset, overrides, preset)
+    settings, asked = load(defaults), load(defaults | {"score.channels": DEFAULT}).outside_names
     check_allowed(settings.score.channels, [*add_plugins(plugins), *asked], mirror.location_of(folder))
     if settings.compute.precision == "auto":
         settings = override(settings, {"compute.precision": precision})

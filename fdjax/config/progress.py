@@ -18,13 +18,13 @@ class ProgressSettings(TrainSettings):
     joints: bool = True
     """Whether the estimator sees the joints beside the latents."""
     noise: NonNegativeFloat = 0.3
-    """Deviation of the offsets that a training clip's latents and joints get."""
+    """Deviation of the offsets that a training example's latents and joints get."""
     hidden_share: float = Field(0.2, ge=0, lt=1)
-    """Share of a training clip's patches that are blanked."""
+    """Share of a training example's patches that are blanked."""
     steps: PositiveInt = 600
     """Optimiser steps."""
     batch: PositiveInt = 16
-    """Clips per step, over all devices."""
+    """Examples per step, over all devices."""
     learning_rate: PositiveFloat = 3e-3
     """Peak of AdamW's cosine schedule."""
     checkpoint_every: PositiveInt = 100

@@ -18,7 +18,7 @@ from fdjax.storage.files import atomic
 
 _METRICS, _REPORT = "metrics.json", "report.html"
 _MARKS = {_METRICS: f'"{MARK}"', _REPORT: '<meta name="generator" content="fdjax.report">'}
-_SCRIPTS = ("elements.js", "media.js", "chart.js", "stage.js", "player.js", "list.js", "main.js")
+_SCRIPTS = ("elements.js", "media.js", "chart.js", "viewer.js", "player.js", "list.js", "main.js")
 
 
 def check_replaceable(out: Path) -> None:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from fdjax.cluster import hosts
 from fdjax.config.data import READING
-from fdjax.config.loading import Overrides, differences, flatten, normalised, override
+from fdjax.config.loading import Overrides, differences, flatten, override
 from fdjax.config.settings import Settings
 from fdjax.data.windows.trajectories import Windowing
 from fdjax.detectors.choice import build_detector, detector_class, no_camera_model
@@ -59,18 +59,17 @@ class RunFolder:
             overrides: Settings by dotted name. Only how it scores and reads datasets can be changed.
             plugins: The outside code that it may import: modules, `module:Name`s or .py files.
         """
-        local, given, trusted = mirror.local_folder(str(run) if isinstance(run, RunFolder) else run), {}, []
-        if isinstance(run, RunFolder):
-            given, trusted = _changes(run.record.settings, run.settings), run.settings.outside_names
+        local = local_folder(run)
         if (record := read_record(local)) is None:
             raise UserError(
                 f"{run} is not a run: it has no {RECORD}. Give the --out folder of `fdjax train`."
             )
-        settings = override(record.settings, given | normalised(overrides or {}))
+        settings = override(run.settings if isinstance(run, RunFolder) else record.settings, overrides or {})
         if fixed := differences(_fixed(record.settings), _fixed(settings)):
             raise UserError(f"Training fixed this: in {run}, {fixed}. Train a new run to change it.")
         # A name that the caller typed is asked for.
         typed = [match[0] for match in OUTSIDE_NAME.finditer(str(list((overrides or {}).values())))]
+        trusted = run.settings.outside_names if isinstance(run, RunFolder) else []
         check_allowed(settings.outside_names, [*add_plugins(plugins), *trusted, *typed], run)
         opened = cls(local, record, override(settings, {"score.channels": expanded(settings.score.channels)}))
         if not opened.finished:
@@ -203,6 +202,6 @@ def _fixed(settings: Settings) -> dict[str, object]:
     return {name: value for name, value in values.items() if not name.startswith(_OPEN_TO_CHANGE)}
 
 
-def _changes(stored: Settings, given: Settings) -> dict[str, object]:
-    old = flatten(stored.model_dump())
-    return {name: value for name, value in flatten(given.model_dump()).items() if old.get(name) != value}
+def local_folder(run: RunLike) -> Path:
+    """For a run in a bucket, its mirror, brought up to date."""
+    return mirror.local_folder(str(run) if isinstance(run, RunFolder) else run)

@@ -1,6 +1,7 @@
 """The estimator's two forms, its examples and its channel."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -8,10 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fdjax.config.settings import Settings
 from fdjax.detectors.protocol import WindowShape
 from fdjax.nn.weights import initialised, restored, tensors_of
 from fdjax.progress.examples import Labelled, plain_example
+from fdjax.progress.fitting import LabelledProgress
+from fdjax.progress.labelled import LabelledEpisode
 from fdjax.progress.network import ProgressNetwork
+from fdjax.progress.train import _split
 from fdjax.runtime.score.members import Ticks
 from fdjax.runtime.score.progress import ProgressEstimator, shortfall, task_features
 from fdjax.runtime.score.trajectory import Trajectory
@@ -90,3 +95,16 @@ def test_labels_follow_the_frames_and_only_rewind_goes_backward(length, rewinds)
         )
     assert any((np.diff(example.progress) < 0).any() for example in examples) == rewinds
     assert not any(example.done.any() for example in examples[1::2])
+
+
+def test_no_development_episode_has_a_sibling_in_training():
+    def item(family, success):
+        return LabelledProgress(
+            LabelledEpisode(SimpleNamespace(meta=SimpleNamespace(family=family)), success), np.zeros(1)
+        )
+
+    known = {f"{family} {place}": item(str(family), place < 3) for family in range(10) for place in range(5)}
+    trained, development = (
+        {each.labelled.episode.meta.family for each in side} for side in _split(known, Settings())
+    )
+    assert (len(trained), len(development), trained & development) == (8, 2, set())

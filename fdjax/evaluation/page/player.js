@@ -28,7 +28,7 @@ function story(episode) {
 
 class Player {
   constructor() {
-    this.stage = new Stage();
+    this.viewer = new Viewer();
     this.chart = new Chart((tick) => this.scrub(tick));
     byId("scrubber").addEventListener("input", (event) => this.scrub(event.target.valueAsNumber));
     byId("heat").addEventListener("change", () => this.point(this.tick));
@@ -67,7 +67,7 @@ class Player {
     for (const [name, frame] of Object.entries(this.moments)) byId(`to-${name}`).disabled = frame === null;
     byId("scrubber").max = media.frames.length - 1;
     const tick = tickAt(media, alarm ?? episode.onset_frame ?? episode.peak_frame);
-    this.stage.show(media);
+    this.viewer.show(media);
     this.chart.show(episode, media, tick);
     this.point(tick);
   }
@@ -82,7 +82,7 @@ class Player {
     if (!media) return;
     const tick = (this.tick = clamp(wanted, 0, media.frames.length - 1));
     const [frame, step] = [media.frames[tick], tick - media.lead];
-    this.stage.point(tick);
+    this.viewer.point(tick);
     this.chart.point(tick);
     byId("scrubber").value = tick;
     byId("scrubber").ariaValueText = `frame ${frame}`;

@@ -1,6 +1,6 @@
 // The video, with each camera's heat map over its part.
 
-class Stage {
+class Viewer {
   constructor() {
     this.video = byId("video");
     this.canvases = report.views.map(() => element("canvas", {}));
@@ -39,7 +39,7 @@ class Stage {
     const heat = step >= 0 && byId("heat").checked ? media.heat.slice(step * size, (step + 1) * size) : "";
     this.canvases.forEach((canvas, view) => this.paint(canvas, heat.slice(view * patches, (view + 1) * patches)));
     const alarming = Boolean(media.alarms?.[step]);
-    byId("stage").classList.toggle("alarming", alarming);
+    byId("viewer").classList.toggle("alarming", alarming);
     const missing = media.video ? "" : `No video: ${media.problem ?? "the run watches precomputed features"}. `;
     const blank = alarming && !/[^0]/.test(heat);
     const meaning = blank ? "No patch is behind this alarm." : "Heat: the patches behind the score.";
