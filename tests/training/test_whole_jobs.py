@@ -62,7 +62,8 @@ def test_two_hosts_of_two_devices_train_and_score_as_one(unbroken, rollouts, tmp
     fdjax.score(unbroken.run, rollouts, tmp_path / "one.parquet", episodes="21:28")
     one, two = pq.read_table(tmp_path / "one.parquet"), pq.read_table(out)
     assert one.select(["episode_index", "frame_index"]) == two.select(["episode_index", "frame_index"])
-    np.testing.assert_allclose(two["score"], one["score"], atol=1e-4)
+    # The hosts compile without optimisation, and round the odd half-precision feature otherwise.
+    np.testing.assert_allclose(two["score"], one["score"], atol=2e-3)
     for part in ("vae", "detector"):
         ours, theirs = (load_file(folder / f"{part}.safetensors") for folder in (run, unbroken.run))
         for name in theirs:

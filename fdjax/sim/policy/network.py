@@ -27,18 +27,18 @@ _WHEREABOUTS_WEIGHT = 0.5
 
 
 class Prompt(NamedTuple):
-    picture: UInt8[np.ndarray, "side side 3"]
-    joints: Float[np.ndarray, "joint"]
-    motion: Float[np.ndarray, "joint"]
+    picture: UInt8[np.ndarray, "*batch side side 3"]
+    joints: Float[np.ndarray, "*batch joint"]
+    motion: Float[np.ndarray, "*batch joint"]
     """The joints' change since the frame before."""
-    words: Float[np.ndarray, "slot"]
+    words: Float[np.ndarray, "*batch slot"]
 
 
 class PolicyExample(NamedTuple):
     prompt: Prompt
-    chunk: Float[np.ndarray, "position joint"]
+    chunk: Float[np.ndarray, "*batch position joint"]
     """The next targets, less the present joints."""
-    whereabouts: Float[np.ndarray, "fact"]
+    whereabouts: Float[np.ndarray, "*batch fact"]
 
 
 class Scales(nnx.Variable):
