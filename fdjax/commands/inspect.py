@@ -65,7 +65,7 @@ def inspect(
     source = source_of(dataset)
     if contact_sheet is not None:
         check_sheet_path(local_output(contact_sheet), source.location)
-    selection = episodes if episodes is None or isinstance(episodes, str) else list(episodes)
+    selection = list(episodes) if isinstance(episodes, Iterator) else episodes
     settings = load_settings(config, overrides)
     inspector = _Inspector(settings, selection, quick)
     members = find_members([dataset if isinstance(dataset, Dataset) else source], settings.data.reader)

@@ -101,7 +101,14 @@ def describe(error: ValidationError) -> str:
 
 
 def normalised(overrides: Overrides) -> dict[str, object]:
-    return {name.replace("-", "_"): value for name, value in overrides.items()}
+    """With `_` for `-` in the names, and a class under its `package.module:Name`."""
+
+    def named(value: object) -> object:
+        if isinstance(value, list | tuple):
+            return type(value)(map(named, value))
+        return f"{value.__module__}:{value.__qualname__}" if isinstance(value, type) else value
+
+    return {name.replace("-", "_"): named(value) for name, value in overrides.items()}
 
 
 def _shipped() -> dict[str, Path]:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -64,7 +64,7 @@ def gather(
     _check_broken(left_out, sum(not member.stray for member in members), settings)
     nested = not all(member.named for member in members)
     views = settings.features or settings.cameras or (WRIST if nested else _default_view(opened),)
-    selection = episodes if episodes is None or isinstance(episodes, str) else list(episodes)
+    selection = list(episodes) if isinstance(episodes, Iterator) else episodes
     ids = {index for item in opened for index in item.dataset.reader.ids}
     wanted = set(select_episodes(selection, ids)) if ids else set()
     judged = any(item.judgments is not None and not item.named for item in opened)

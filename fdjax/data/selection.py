@@ -17,7 +17,11 @@ def select_episodes(selection: Episodes, present: Collection[int]) -> list[int]:
     """The ids in `selection`, sorted. A range takes the ids that exist; a single id must exist."""
     if selection is None:
         return sorted(present)
-    text = selection if isinstance(selection, str) else ",".join(map(str, selection))
+    text = (
+        str(selection)
+        if isinstance(selection, str) or not isinstance(selection, Iterable)
+        else ",".join(map(str, selection))
+    )
     chosen: set[int] = set()
     for part in text.strip().strip("[]").rstrip(", ").split(","):
         match = re.fullmatch(r"\s*(?:([0-9]{1,18})|([0-9]{0,18})\s*:\s*([0-9]{0,18}))\s*", part)

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from fdjax.config.loading import describe, differences
+from fdjax.config.loading import describe, differences, flatten
 from fdjax.errors import UserError
 from fdjax.runs.folder import RunFolder
 from fdjax.runs.members import read_fusion
-from fdjax.runs.record import Recording
+from fdjax.runs.record import Recording, outside_code_of
 from fdjax.runtime.score.calibration import ANY_TASK, Calibration
-from fdjax.runtime.score.channels.choice import channel_classes, outside_code
+from fdjax.runtime.score.channels.choice import channel_classes
 from fdjax.runtime.score.channels.protocol import Channel
 from fdjax.runtime.score.channels.state import state_path, unfitted
 from fdjax.runtime.score.conformal import Threshold
@@ -49,15 +49,13 @@ def made_with(run: RunFolder) -> dict[str, Any]:
         *dict.fromkeys(_fitted(run, kind) for kind in kinds),
         *([] if model.record.trunk is None else [run.tensor_file("trunk")]),
     ]
-    code = {f"channel {kind.name}": [outside_code(kind)] for kind in kinds if outside_code(kind)}
-    code |= {"trunk": model.outside_code("trunk"), "detector": model.outside_code("detector")}
-    outside = {f"of the {part}": found[0] for part, found in code.items() if found}
+    code = outside_code_of(run.settings)
     return {
         "weights": digest(list(map(file_digest, files)), *([fusion.model_dump()] if fusion else ())),
         "readout_revision": REVISION,
         "score": run.settings.score.model_dump(mode="json"),
         "compute": {"precision": run.settings.compute.precision},
-    } | ({"code": outside} if outside else {})
+    } | ({"code": code} if code else {})
 
 
 def conditions_digest(conditions: dict[str, Any]) -> str:
@@ -81,12 +79,30 @@ def find_calibration(run: RunFolder, wanted: dict[str, Any]) -> CalibrationRecor
 
 def check_no_other(run: RunFolder, wanted: dict[str, Any]) -> None:
     """A calibrated run must not give scores without alarms because one setting differs."""
-    for path in sorted(_path(run, wanted).parent.glob("*.json")):
+    others = [
+        _unlike(_read(run, path).made_with, wanted)
+        for path in sorted(_path(run, wanted).parent.glob("*.json"))
+    ]
+    if others:
         raise UserError(
-            f"The threshold of {run} was made under other conditions: there, "
-            f"{differences(_read(run, path).made_with, wanted)}. Use the same settings, or calibrate with "
-            "these."
+            f"The threshold of {run} was made under other conditions: there, {min(others, key=len)}. Use the "
+            "same settings, or calibrate with these."
         )
+
+
+def _unlike(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
+    old, new = flatten(stored), flatten(wanted)
+    had, has = (set(each.get("score.channels", ())) for each in (old, new))
+    if had == has:
+        return differences(old, new)
+    changes = [
+        f"{word} {', '.join(sorted(names))}"
+        for word, names in (("with", had - has), ("without", has - had))
+        if names
+    ]
+    # Other channels have other weights, which goes without saying.
+    rest = differences(old, new | {name: old[name] for name in ("weights", "score.channels")})
+    return "; ".join(filter(None, [f"the score was {' and '.join(changes)}", rest]))
 
 
 def _fitted(run: RunFolder, kind: type[Channel]) -> Path:

@@ -18,6 +18,7 @@ from fdjax.data.windows.augment import relit
 from fdjax.encoders.vae import Vae, unit_features
 from fdjax.errors import EpisodeError
 from fdjax.runs.folder import CameraModel
+from fdjax.runs.record import outside_code_of
 from fdjax.runtime.score.images import prepare_image
 from fdjax.storage.cache import ArrayCache
 from fdjax.storage.cache_folder import cache_root
@@ -79,7 +80,8 @@ class Encoder:
         weights = (
             None if run.record.trunk is None else (run.record.trunk, file_digest(run.tensor_file("trunk")))
         )
-        return digest(_REVISION, weights, run.settings.compute.precision, *run.outside_code("trunk"))
+        code = outside_code_of(run.settings).get("trunk")
+        return digest(_REVISION, weights, run.settings.compute.precision, *([code] if code else ()))
 
     def key(self, camera_frames: CameraFrames) -> str:
         return digest(self._key, camera_frames.key)

@@ -1,18 +1,19 @@
 """A run folder. It describes itself and needs nothing outside, so it can be moved."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 
 from fdjax.cluster import hosts
 from fdjax.config.data import READING
-from fdjax.config.loading import Overrides, differences, flatten, override
+from fdjax.config.loading import Overrides, differences, flatten, normalised, override
 from fdjax.config.settings import Settings
 from fdjax.data.windows.trajectories import Windowing
 from fdjax.detectors.choice import build_detector, detector_class, no_camera_model
@@ -23,20 +24,27 @@ from fdjax.encoders.vae import Vae
 from fdjax.errors import UserError
 from fdjax.nn.weights import Init, restored
 from fdjax.runs.lock import sole_writer
-from fdjax.runs.record import RECORD, CameraRecord, Record, parsed_record, read_record, write_record
+from fdjax.runs.record import (
+    RECORD,
+    CameraRecord,
+    Record,
+    outside_code_of,
+    parsed_record,
+    read_record,
+    write_record,
+)
 from fdjax.runs.tensor_files import read_tensors
 from fdjax.runtime.plugins import (
     OUTSIDE_NAME,
     Plugins,
     add_plugins,
     check_allowed,
-    code_digest,
-    import_named,
-    is_outside,
 )
 from fdjax.runtime.score.channels.choice import channel_classes, expanded
 from fdjax.runtime.score.channels.protocol import Channel
 from fdjax.storage import mirror
+
+_log = logging.getLogger(__name__)
 
 _OPEN_TO_CHANGE = ("score.", "compute.", "cluster.", "progress.", *(f"data.{name}" for name in READING))
 
@@ -68,13 +76,20 @@ class RunFolder:
         if fixed := differences(_fixed(record.settings), _fixed(settings)):
             raise UserError(f"Training fixed this: in {run}, {fixed}. Train a new run to change it.")
         # A name that the caller typed is asked for.
-        typed = [match[0] for match in OUTSIDE_NAME.finditer(str(list((overrides or {}).values())))]
+        typed = [match[0] for match in OUTSIDE_NAME.finditer(str(list(normalised(overrides or {}).values())))]
         trusted = run.settings.outside_names if isinstance(run, RunFolder) else []
         check_allowed(settings.outside_names, [*add_plugins(plugins), *trusted, *typed], run)
         opened = cls(local, record, override(settings, {"score.channels": expanded(settings.score.channels)}))
         if not opened.finished:
             raise UserError(
                 f"{run} has not finished training. Run its `fdjax train` command again to resume."
+            )
+        if edited := _edited(record, outside_code_of(settings)):
+            _log.warning(
+                "The code of the %s has changed since it trained %s. Train anew, unless you changed only how "
+                "it scores.",
+                edited,
+                run,
             )
         return opened
 
@@ -139,6 +154,11 @@ class RunFolder:
         free: dict[str, Any] = {"cluster": True, "score": {"channels"}}
         if changed := differences(*(each.settings.model_dump(exclude=free) for each in (stored, record))):
             raise UserError(f"{self} holds a different run: there, {changed}. Give --out a new folder.")
+        if stored.code != record.code:
+            raise UserError(
+                f"{self} was trained with other code for its {_edited(stored, record.code)}. Give --out a "
+                "new folder."
+            )
         if stored.inputs != record.inputs:
             raise UserError(f"{self} holds a run on other episodes. Give --out a new folder.")
         if stored.ancestry != record.ancestry:
@@ -187,14 +207,13 @@ class CameraModel(RunFolder):
     def detector(self) -> Detector:
         return restored(self.build_detector, read_tensors(self.tensor_file("detector")))
 
-    def outside_code(self, part: Literal["trunk", "detector"]) -> list[str]:
-        """The digest of the part's code, if that is from outside. What is cached for it depends on this."""
-        name = self.settings.detector if part == "detector" else self.settings.trunk.kind
-        return [code_digest(import_named(name))] if is_outside(name) else []
-
 
 RunLike = str | Path | RunFolder
 """A run's folder or its address in a bucket, or an open run."""
+
+
+def _edited(record: Record, code: dict[str, str]) -> str:
+    return " and ".join(part for part in code if record.code.get(part) != code[part])
 
 
 def _fixed(settings: Settings) -> dict[str, object]:

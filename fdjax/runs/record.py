@@ -13,6 +13,7 @@ from fdjax.data.episodes import Episode
 from fdjax.detectors.protocol import WindowShape
 from fdjax.encoders.trunk import TrunkConfig
 from fdjax.errors import UserError
+from fdjax.runtime.plugins import code_digest, import_named, is_outside
 from fdjax.runtime.score.migrations import FORMAT_2_CHANNELS
 from fdjax.runtime.score.robot import RobotSpec
 from fdjax.storage import mirror
@@ -63,6 +64,8 @@ class Record(BaseModel, frozen=True):
     held_out: tuple[Recording, ...]
     left_out: tuple[LeftOut, ...]
     ancestry: Ancestry | None = None
+    code: dict[str, str] = {}
+    """The digest of an outside trunk's and detector's code, as training found it."""
 
 
 class CameraRecord(Record, frozen=True):
@@ -80,6 +83,12 @@ class CameraRecord(Record, frozen=True):
     @property
     def feature_shape(self) -> tuple[int, int, int]:
         return self.window.rows, self.window.columns, self.features
+
+
+def outside_code_of(settings: Settings) -> dict[str, str]:
+    """The digest of the trunk's and the detector's code, for each that is from outside. It imports them."""
+    names = {"trunk": settings.trunk.kind, "detector": settings.detector}
+    return {part: code_digest(import_named(name)) for part, name in names.items() if is_outside(name)}
 
 
 def package_versions() -> dict[str, str]:

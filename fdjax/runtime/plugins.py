@@ -20,6 +20,7 @@ from .errors import UserError
 Plugins = str | Path | Iterable[str | Path]
 """The outside code that may be imported: each a `package.module:Name`, a whole module, or a `FILE.py`."""
 
+_SCRIPT = "__main__"
 OUTSIDE_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 
 
@@ -39,6 +40,12 @@ def check_allowed(names: Iterable[str], plugins: Plugins, owner: object) -> None
     unasked = [
         name for name in names if is_outside(name) and allowed.isdisjoint((name, name.partition(":")[0]))
     ]
+    if in_script := [name for name in unasked if name.startswith(f"{_SCRIPT}:")]:
+        raise UserError(
+            f"{owner} uses {in_script[0]}, a class of the script or notebook that trained it. Define it in "
+            f"yours too, and pass plugins=['{_SCRIPT}']. For commands and the robot, move it to a file of "
+            "its own, and train with that name."
+        )
     if unasked:
         modules = list(dict.fromkeys(name.partition(":")[0] for name in unasked))
         flags = " ".join(f"--plugin {module}" for module in modules)
@@ -97,17 +104,18 @@ def import_class(name: str, protocol: type, subclass: bool = False) -> Any:
 
 @cache
 def code_digest(kind: type) -> str:
-    """Of the file that defines a class, so that nothing cached outlives an edit of it.
+    """Of the file that defines a class, so that nothing computed with it outlives an edit.
 
-    A class of a notebook has no file, and its methods' compiled code stands in.
+    A script holds much else, and a notebook has no file. There, the class's own compiled code stands in.
     """
-    with suppress(OSError, TypeError):
-        return _digest(Path(inspect.getfile(kind)).read_text(encoding="utf-8"))
-    members = [getattr(member, "__func__", member) for member in vars(kind).values()]
+    if kind.__module__ != _SCRIPT:
+        with suppress(OSError, TypeError):
+            return _digest(Path(inspect.getfile(kind)).read_text(encoding="utf-8"))
+    members = [
+        getattr(each, "__func__", each) for name, each in vars(kind).items() if name != "__firstlineno__"
+    ]
     plain = [member for member in members if isinstance(member, int | float | str)]
-    return _digest(
-        repr([plain, [_compiled(member.__code__) for member in members if inspect.isfunction(member)]])
-    )
+    return _digest(repr([plain, [_compiled(each.__code__) for each in members if inspect.isfunction(each)]]))
 
 
 def _compiled(code: Any) -> object:

@@ -14,6 +14,7 @@ from fdjax.cluster.devices import local_mesh
 from fdjax.detectors.protocol import batch_evidence
 from fdjax.errors import EpisodeError, UserError
 from fdjax.runs.folder import CameraModel
+from fdjax.runs.record import outside_code_of
 from fdjax.runtime.score.trace import Evidence
 from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.score.windows import Window
@@ -98,7 +99,7 @@ class EvidenceSolver:
         settings = run.settings.model_dump(mode="json", include=parts, exclude={"score": {"channels"}})
         weights = file_digest(run.tensor_file("detector"))
         return digest(
-            _REVISION, weights, settings, run.record.robot.action_scale, run.outside_code("detector")
+            _REVISION, weights, settings, run.record.robot.action_scale, outside_code_of(run.settings)
         )
 
     def _checked(self, evidence: Any) -> Evidence:

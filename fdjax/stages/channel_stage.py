@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from fdjax.runs.folder import CameraModel
-from fdjax.runtime.score.channels.choice import built_in, channel_classes, family_of, outside_code
+from fdjax.runtime.score.channels.choice import built_in, channel_classes, family_of
 from fdjax.runtime.score.channels.novelty import UnfamiliarView
 from fdjax.runtime.score.channels.protocol import Channel, Demonstrations
 from fdjax.runtime.score.channels.state import fitted_state, own_state_path, read_state
@@ -19,11 +19,7 @@ def unfitted_channels(run: CameraModel) -> list[type[Channel]]:
     """Those that the run lacks, or whose code has changed. The robot's check of its cameras needs one."""
     kinds = channel_classes([*run.settings.score.channels, UnfamiliarView.name])
     states = ((kind, read_state(run.folder, kind, run.views)) for kind in kinds)
-    return [
-        kind
-        for kind, state in states
-        if not (state and state.serves(kind) and state.code == outside_code(kind))
-    ]
+    return [kind for kind, state in states if not (state and state.serves(kind))]
 
 
 def fit_channels(run: CameraModel, demonstrations: Demonstrations) -> None:

@@ -16,7 +16,7 @@ from fdjax.encoders.trunk import TrunkConfig
 from fdjax.errors import UserError
 from fdjax.nn.weights import Tensors
 from fdjax.runs.folder import CameraModel
-from fdjax.runs.record import CameraRecord, package_versions
+from fdjax.runs.record import CameraRecord, outside_code_of, package_versions
 from fdjax.runs.tensor_files import read_tensors
 from fdjax.runtime.score.channels.choice import built_in, channel_classes, expanded
 from fdjax.stages.adaptation import ancestry
@@ -37,7 +37,10 @@ def with_parts(settings: Settings) -> Settings:
     own_choice = set(settings.score.channels) != set(built_in())
     if settings.detector in PROBES or not detector_class(settings).uses_channels:
         if own_choice:
-            raise UserError(f"The detector {settings.detector} has no channels. Drop --score.channels.")
+            raise UserError(
+                f"The detector {settings.detector} has no channels. Drop --score.channels, or set "
+                "uses_channels = True in a detector of your own."
+            )
     else:
         channel_classes(settings.score.channels)
     if not settings.data.features:
@@ -81,6 +84,7 @@ def plan_run(
         window=window,
         inputs=selection.inputs,
         rigs=rigs,
+        code=outside_code_of(settings),
         **selection.as_recorded(),
     )
     if parent:

@@ -129,17 +129,23 @@ def test_a_channel_that_the_run_has_not_fitted_is_refused_with_the_way_to_fit_it
         ('"mine"', '"progress"', "cannot be called"),
     ],
 )
-def test_a_faulty_channel_gives_no_score(run, demos, rollouts, tiny, tmp_path, old, new, message):
+def test_a_faulty_channel_is_refused_and_leaves_the_run_as_it_was(
+    run, demos, rollouts, tiny, tmp_path, old, new, message
+):
     with pytest.raises(fdjax.UserError, match=message):
-        list(with_mine(run, demos, tiny, tmp_path, old, new)[0].curves(rollouts, [0]))
+        with_mine(run, demos, tiny, tmp_path, old, new)
+    assert len(next(fdjax.Run.open(run).curves(rollouts, 0)).channels) == 9
 
 
-def test_an_edit_of_its_code_voids_the_threshold(run, demos, rollouts, tiny, tmp_path):
+def test_an_edit_of_its_code_needs_a_new_fit_and_a_new_threshold(run, demos, rollouts, tiny, tmp_path):
     opened, file = with_mine(run, demos, tiny, tmp_path)
     fdjax.calibrate(opened, rollouts, all_successful=True, episodes="0:19")
-    file.write_text(TEMPLATE.replace("[:, 0]", "[:, 1]"))
+    file.write_text(TEMPLATE.replace("[:, 0]", "[:, 1] * 1"))
     del sys.modules[file.stem]
-    with pytest.raises(
-        fdjax.UserError, match=r"made under other conditions: there, code\.of the channel mine"
-    ):
-        opened.curves(rollouts)
+    with pytest.raises(fdjax.UserError, match="fitted it with other code"):
+        fdjax.calibrate(opened, rollouts, all_successful=True, episodes="0:19")
+    again = fdjax.train(demos, run, overrides=tiny | {"score.channels": [sys.modules[file.stem].Mine]})
+    with pytest.raises(fdjax.UserError, match="made under other conditions"):
+        again.curves(rollouts)
+    with pytest.raises(fdjax.UserError, match=r"the score was with \w+:Mine and without stall\."):
+        fdjax.Run.open(again, {"score.channels": "stall"}).curves(rollouts)

@@ -94,3 +94,9 @@ def test_a_sweep_varies_its_own_setting(demos, rollouts, tiny, tmp_path):
         run = fdjax.Run.open(tmp_path / "out" / group.points[0].run, plugins=PLUGIN)
         assert run.detector.change.kernel.shape[0] == group.values["detector_options.width"]
         assert group.mean("auroc") > 0.9
+
+
+def test_after_an_edit_training_does_not_pass_for_done(forecast, demos, tiny, tmp_path):
+    (edited := tmp_path / PLUGIN.name).write_text(PLUGIN.read_text().replace("nnx.relu", "nnx.tanh"))
+    with pytest.raises(fdjax.UserError, match="trained with other code for its detector"):
+        fdjax.train(demos, forecast, overrides=tiny | FORECAST, plugins=edited)

@@ -30,8 +30,8 @@ class Arm(Protocol):
     def measure(self) -> Pose:
         """Read the joints now."""
 
-    def drive(self, target: Pose) -> Pose:
-        """Send a command the usual way, and give what went out after any clipping."""
+    def drive(self, target: Pose) -> Pose | None:
+        """Send a command the usual way, and give what went out, if that may have been clipped."""
 
     def pin(self, target: Pose) -> None:
         """Send it unclipped: a limit relative to the measured pose would let a loaded joint creep."""
@@ -111,6 +111,7 @@ class Guard:
                 log.warning("fdjax released the arm.")
 
     def see(self, frames: Mapping[str, Any], pose: Pose) -> None:
+        _check_pose(pose)
         with self._lock:
             self._seen = pose
             if self._is_watching():
@@ -118,6 +119,7 @@ class Guard:
 
     def command(self, target: Pose, watched: bool = True) -> Pose:
         """Gives what was sent in its place. A hold stops the commands that are not `watched` too."""
+        _check_pose(target)
         with self._lock:
             if self.cause is not None:
                 return self._pinned()
@@ -129,7 +131,7 @@ class Guard:
                 if self.cause is not None:
                     return dict(self._latched)
             try:
-                sent = self._arm.drive(target)
+                sent = self._arm.drive(target) or target
             except Exception as error:  # Raising would start a teardown, which cuts the torque.
                 if not self._seen:
                     raise
@@ -220,6 +222,13 @@ class Guard:
 
         if self.callback is not None:
             threading.Thread(target=call, args=(self.callback,), name="fdjax callback", daemon=True).start()
+
+
+def _check_pose(pose: object) -> None:
+    if not isinstance(pose, dict):
+        raise UserError(
+            f"A pose is a dictionary of positions by joint name, and not a {type(pose).__name__}."
+        )
 
 
 def _check(monitor: Monitor, arm: Arm, on_alarm: str, callback: object, resume_speed: float) -> None:

@@ -13,7 +13,7 @@ from safetensors.numpy import save
 
 from ...errors import UserError
 from ..migrations import FORMAT_2_CHANNELS, FORMAT_2_REFERENCE, reference_part
-from ..reading import fit_scales
+from ..reading import check_live, fit_scales
 from ..scales import Scale
 from ..trace import Trace
 from .choice import family_of, outside_code
@@ -36,7 +36,7 @@ class ChannelState(NamedTuple):
         return save(tensors, {"channels": json.dumps(about, sort_keys=True)})
 
     def serves(self, kind: type[Channel]) -> bool:
-        return self.revisions.get(kind.name) == kind.revision
+        return self.revisions.get(kind.name) == kind.revision and self.code == outside_code(kind)
 
 
 def fitted_state(
@@ -55,7 +55,18 @@ def fitted_state(
     for kind in kinds:
         if kind.scaled_on == "training":
             scales |= fit_scales(kind(tensors), traces, views)
+        elif outside_code(kind):
+            _try_out(kind(tensors), traces[0], views)
     return ChannelState(tensors, scales, {kind.name: kind.revision for kind in kinds}, outside_code(kinds[0]))
+
+
+def _try_out(channel: Channel, trace: Trace, views: Sequence[str]) -> None:
+    """On a made-up surprise, so that a mistake shows before the run takes the channel on."""
+    surprise = np.random.default_rng(0).exponential(size=(trace.steps, *trace.surprise.shape[1:]))
+    trace = trace._replace(surprise=surprise, demonstration=None)
+    fit_scales(channel, [trace], views)
+    check_live(channel, trace, views)
+    channel.explain(trace._replace(steps=1))
 
 
 def own_state_path(folder: Path, kind: type[Channel]) -> Path:
@@ -105,9 +116,9 @@ def load_channels(
 
 def unfitted(folder: Path, kind: type[Channel]) -> UserError:
     return UserError(
-        f"{folder} has not fitted the channel {kind.name!r} at its revision {kind.revision}, or has lost "
-        "that file. Run the run's `fdjax train` command again with these --score.channels: it fits only what "
-        "is missing."
+        f"{folder} has not fitted the channel {kind.name!r}, or fitted it with other code. Run the run's "
+        "`fdjax train` command again with these --score.channels: it fits only what is missing. A bundle "
+        "needs the channel's file as it was at the export."
     )
 
 
