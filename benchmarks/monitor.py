@@ -65,9 +65,12 @@ def reference_trunk(monitor: Monitor, blocks: int) -> Callable[[], object]:
     """As the hub's checkpoints are configured, on an image that is already resized and normalised."""
     shape = monitor.manifest.camera_model.architecture
     assert shape.trunk is not None, "This bundle has no trunk to compare with."
-    width = shape.features[-1] // len(shape.trunk.blocks)
+    width = shape.features[-1] // len(shape.trunk.config["blocks"])
     config = Dinov2Config(
-        hidden_size=width, num_attention_heads=shape.trunk.heads, num_hidden_layers=blocks, image_size=518
+        hidden_size=width,
+        num_attention_heads=shape.trunk.config["heads"],
+        num_hidden_layers=blocks,
+        image_size=518,
     )
     model = torch.inference_mode()(Dinov2Model(config).eval())
     pixels = torch.randn(len(monitor.manifest.cameras), 3, shape.trunk.image_size, shape.trunk.image_size)

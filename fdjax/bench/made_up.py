@@ -10,7 +10,7 @@ from fdjax.data.formats.video import Image
 from fdjax.data.labels import Label
 from fdjax.data.writing.lerobot import write_dataset
 from fdjax.detectors.protocol import WindowShape
-from fdjax.runtime.score.trajectory import Motion, Trajectory
+from fdjax.runtime.score.trajectory import Trajectory
 
 JOINTS = tuple(f"joint{index}.pos" for index in range(6))
 FPS, HEIGHT, WIDTH = 30, 480, 640
@@ -24,7 +24,7 @@ def random_trajectory(shape: WindowShape, ticks: int, random: np.random.Generato
     states = _states(ticks, random)
     frames = (shape.cameras, ticks, shape.rows, shape.columns, shape.channels)
     commands = states[1:, None].repeat(shape.action_features // len(JOINTS), axis=1)
-    return Trajectory(tuple(random.standard_normal(frames, np.float32)), *Motion(commands, states, states))
+    return Trajectory(tuple(random.standard_normal(frames, np.float32)), commands, states, states)
 
 
 def random_dataset(folder: Path, cameras: Sequence[str], episodes: int, rows: int, fps: int = FPS) -> Path:

@@ -16,7 +16,7 @@ from fdjax.errors import UserError
 if TYPE_CHECKING:
     from fdjax.bench.measure import Row
 
-_HEADER = ("Component", "Config", "Precision", "Batch", "A second (quartiles)", "Compile", "GFLOP/s", "Share")
+_HEADER = ("Stage", "Config", "Precision", "Batch", "A second (quartiles)", "Compile", "GFLOP/s", "Share")
 _MEMORY = ("Device", "Process")
 _PICTURES = (".png", ".svg", ".pdf")
 

@@ -135,10 +135,10 @@ def _source(scorer: BatchScorer, examples: Sequence[LabelledProgress]) -> Episod
         4 * sum(counts) * shape.cameras * shape.rows * shape.columns * shape.channels <= _RESIDENT_BYTES
     )
 
-    def labelled(index: int) -> Labelled:
+    def opened(index: int) -> Labelled:
         labelled, progress = examples[index]
         trajectory: Trajectory = scorer.trajectory(labelled.episode, rows[index])
         trajectory = jax.tree.map(np.array, trajectory) if resident else trajectory
         return Labelled(trajectory, labelled.episode.meta.task, labelled.success, progress[rows[index]])
 
-    return EpisodeSource(counts, labelled, resident)
+    return EpisodeSource(counts, opened, resident)

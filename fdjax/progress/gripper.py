@@ -29,20 +29,20 @@ class Grippers(NamedTuple):
     states: list[int]
 
     @classmethod
-    def of(cls, body: RobotSpec, given: Sequence[int]) -> "Grippers":
+    def of(cls, robot: RobotSpec, given: Sequence[int]) -> "Grippers":
         """Those `given` by their place in the action; else those named like one; else the switches."""
-        if any(not 0 <= action < len(body.anchors) for action in given):
+        if any(not 0 <= action < len(robot.anchors) for action in given):
             raise UserError(
-                f"--gripper counts the actions from 0 to {len(body.anchors) - 1}. Give one of them."
+                f"--gripper counts the actions from 0 to {len(robot.anchors) - 1}. Give one of them."
             )
-        actions = list(given) or _named(body.action_names) or np.flatnonzero(body.switches).tolist()
+        actions = list(given) or _named(robot.action_names) or np.flatnonzero(robot.switches).tolist()
         if not actions:
             raise UserError(
-                f"None of the actions ({', '.join(body.action_names) or 'unnamed'}) looks like a gripper. "
+                f"None of the actions ({', '.join(robot.action_names) or 'unnamed'}) looks like a gripper. "
                 "Run `fdjax progress stages` with --gripper and its place among them, or with a --proposal."
             )
-        anchors = [anchor for action in actions if (anchor := body.anchors[action]) is not None]
-        return cls(actions, anchors or _named(body.state_names))
+        anchors = [anchor for action in actions if (anchor := robot.anchors[action]) is not None]
+        return cls(actions, anchors or _named(robot.state_names))
 
     def grip(self, motion: Motion) -> Grip:
         commands = motion.commands[:, -1, self.actions]

@@ -102,11 +102,8 @@ def rank_by_progress(
     """
     if top is not None and top < 1:
         raise UserError(f"--top is {top}. Give a number of episodes.")
-    scorer, ranking, listing = (
-        BatchScorer(RunFolder.open(run, overrides, plugins).required_camera_model()),
-        Path(out) / _RANKING,
-        Path(out) / _LIST,
-    )
+    scorer = BatchScorer(RunFolder.open(run, overrides, plugins).required_camera_model())
+    ranking, listing = Path(out) / _RANKING, Path(out) / _LIST
     selected = scorer.select(dataset, episodes)
     check_outside(ranking, selected[0].dataset.root)
     check_replaceable(ranking, ("rank", "episode_index", "net_progress"))
