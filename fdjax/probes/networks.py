@@ -91,7 +91,7 @@ def tick_weights(
     return [(share * scale).astype(np.float32) for share, scale in zip(shares, scales, strict=True)]
 
 
-def probe_loss(probe: Network, batch: ProbeExample, _: Key[Array, "batch"]) -> Float[Array, ""]:
+def probe_loss(probe: Network, batch: ProbeExample, _: Key[Array, "batch"] | None) -> Float[Array, ""]:
     errors = probe.errors(probe(batch.inputs), jnp.broadcast_to(batch.failed[:, None], batch.weights.shape))
     kernels = [weight for weight in jax.tree.leaves(nnx.state(probe, nnx.Param)) if weight.ndim == 2]
     size = optax.tree.norm(kernels, squared=True)
