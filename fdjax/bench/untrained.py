@@ -23,6 +23,7 @@ from fdjax.runs.folder import CameraModel
 from fdjax.runs.held_out import store_held_out
 from fdjax.runs.record import CameraRecord, write_record
 from fdjax.runs.tensor_files import write_tensors
+from fdjax.runtime.bundle.folder import POSE_MODEL
 from fdjax.runtime.plugins import is_outside
 from fdjax.runtime.score.channels.protocol import Demonstrations
 from fdjax.runtime.score.robot import RobotSpec
@@ -96,6 +97,7 @@ def untrained_run(
     builders: dict[str, Any] = {
         "vae": partial(Vae, record.feature_shape, settings.vae, jnp.float32),
         "detector": run.build_detector,
+        POSE_MODEL: run.build_pose_model,
     } | ({"trunk": partial(Dinov2, trunk, jnp.float32)} if trunk else {})
     for part, build in builders.items():
         tensors = tensors_of(initialised(build, 0))

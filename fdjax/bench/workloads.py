@@ -63,7 +63,7 @@ class Rig:
         trajectory = random_trajectory(
             self.run.record.window, self.size + self.run.windowing.lead, self._random
         )
-        return self.run.windowing.cut(trajectory, np.arange(self.size))
+        return next(self.run.windows(trajectory, self.size))
 
     @property
     def kernel(self) -> Inference:
@@ -115,7 +115,9 @@ class Rig:
         """The detector's steps of one dispatch, with the optimiser, on batches that are on the devices."""
         settings, kernels = self.run.settings, self.train_kernels()
         steps = settings.cluster.steps_per_dispatch or default_steps_per_dispatch()
-        load = next(loads([Example.paired(self.windows)] * steps, [steps], steps, self.mesh))
+        load = next(
+            loads([Example.paired(self.windows._replace(pose=None))] * steps, [steps], steps, self.mesh)
+        )
         state = kernels.sharding.spread(kernels.start, self.mesh)
         step = self._compiled(kernels.steps, state, *load.arguments)
 
@@ -149,7 +151,7 @@ class Rig:
             return sum(1 for _ in self.batch_scorer.score(trajectories))
 
         per_episode = shape.cameras * ticks * (trunk.flops + vae.flops)
-        per_episode += (ticks - self.run.windowing.lead) * scorer.flops
+        per_episode += (ticks - self.run.first_scored) * scorer.flops
         return Workload(
             call,
             episodes * ticks,

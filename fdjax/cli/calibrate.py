@@ -26,6 +26,8 @@ class Calibrate:
     """One threshold for the whole episode: the default for all but a probe."""
     unperturbed: bool = False
     """Leave out the perturbed rollouts of a contrast set."""
+    allow_blind: bool = False
+    """Store a threshold even if injected faults show it to be blind."""
     episodes: EpisodeIds = None
     plugins: PluginNames = ()
 
@@ -41,6 +43,7 @@ class Calibrate:
             per_task=self.per_task,
             band=self.band if self.band or self.constant else None,
             unperturbed=self.unperturbed,
+            allow_blind=self.allow_blind,
             episodes=self.episodes,
             overrides=overrides,
             plugins=self.plugins,
@@ -59,3 +62,5 @@ class Calibrate:
                     f"The peak of episode {index} is far above the rest. Watch it: if it failed, calibrate "
                     "again without it, since it raises the threshold."
                 )
+        if result.coverage:
+            print(result.coverage)

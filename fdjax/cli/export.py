@@ -35,6 +35,8 @@ class Export:
             )
         parity = "" if result.parity is None else f"PyTorch matches JAX to {result.parity:.1e}. "
         print(f"The bundle is in {self.out}. {parity}{state}")
+        if result.coverage and not result.calibrated_on_robot:
+            print(result.coverage)
         print(f"On the robot: pip install {self.out.resolve() / 'runtime'} {self.out.resolve() / 'plugin'}")
 
 

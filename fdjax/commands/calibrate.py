@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import beta
 
+from fdjax.commands.coverage import Coverage, coverage_of, culprits
 from fdjax.config.loading import Overrides
 from fdjax.data.demonstrations import without_demonstrations
 from fdjax.data.episodes import DatasetLike, Episode
@@ -48,6 +49,8 @@ class Calibrated:
     alpha: float
     band: bool
     thresholds: tuple[TaskThreshold, ...]
+    coverage: Coverage | None
+    """What it catches of faults injected into the successes. Only a pooled score is tried so."""
 
 
 def calibrate(
@@ -60,6 +63,7 @@ def calibrate(
     per_task: bool = False,
     band: bool | None = None,
     unperturbed: bool = False,
+    allow_blind: bool = False,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
     plugins: Plugins = (),
@@ -67,7 +71,8 @@ def calibrate(
     """Store a threshold that at most `alpha` of the successes like these will cross.
 
     The successes come from `labels`, from the dataset's own labels, or from `all_successful`. A `band` is the
-    default for a probe alone. `unperturbed` leaves out the perturbed rollouts of a contrast set.
+    default for a probe alone. `unperturbed` leaves out the perturbed rollouts of a contrast set. A
+    threshold that injected faults show to be blind is refused, unless `allow_blind`.
     """
     check_alpha(alpha)
     scorer = Scorer(RunFolder.open(run, overrides, plugins))
@@ -80,14 +85,19 @@ def calibrate(
         groups[episode.meta.task if per_task else ANY_TASK].append(episode.meta.family or fingerprint)
     for task, families in groups.items():
         check_enough(families, task, alpha, band, "different successes", "Record more, or raise --alpha.")
-    record, results = fit_calibration(scorer, recordings, alpha, band, per_task)
+    record, result = fit_calibration(scorer, recordings, alpha, band, per_task, allow_blind)
     store_calibration(scorer.run, record)
-    return Calibrated(alpha, band, results)
+    return result
 
 
 def fit_calibration(
-    scorer: Scorer, recordings: dict[str, Episode], alpha: float, band: bool, per_task: bool
-) -> tuple[CalibrationRecord, tuple[TaskThreshold, ...]]:
+    scorer: Scorer,
+    recordings: dict[str, Episode],
+    alpha: float,
+    band: bool,
+    per_task: bool,
+    allow_blind: bool,
+) -> tuple[CalibrationRecord, Calibrated]:
     """From successes by their fingerprints."""
     scored = []
     for fingerprint, result in zip(recordings, scorer.score_all(list(recordings.values())), strict=True):
@@ -96,8 +106,18 @@ def fit_calibration(
         meta = result.episode.meta
         if not np.isfinite(result.curve.peak):
             raise _unusable(meta.index, "its score is not finite")
-        scored.append(Success(meta.index, meta.task, meta.family or fingerprint, result.curve.scores))
+        levels = result.curve.channels if result.curve.pooled else {}
+        scored.append(Success(meta.index, meta.task, meta.family or fingerprint, result.curve.scores, levels))
     calibration, groups = Calibration.fit(scored, alpha, band, per_task), by_task(scored, per_task)
+    coverage = None
+    if scorer.camera and scorer.camera.readout.pooled:
+        coverage = coverage_of(scorer.camera, list(recordings.values()), scored, calibration)
+        if coverage.blind and not allow_blind:
+            raise UserError(
+                f"{coverage} It is lifted by {culprits(scored, calibration)}. Watch those: label any that "
+                "failed, or record it again. If all are sound, calibrate on more successes or train on more "
+                "demonstrations. Nothing was stored; --allow-blind stores the threshold all the same."
+            )
     record = CalibrationRecord(
         made_with=scorer.made_with,
         scales=scorer.camera.readout.scales if scorer.camera else None,
@@ -105,8 +125,11 @@ def fit_calibration(
         episodes=tuple(Recording.of(episode, fingerprint) for fingerprint, episode in recordings.items()),
         source=next(iter(recordings.values())).dataset.location,
         sweep={task: _swept_heights(group, band) for task, group in groups.items()},
+        caught=dict(coverage.caught) if coverage else {},
+        blind=coverage is not None and coverage.blind,
     )
-    return record, tuple(_described(task, group, calibration) for task, group in groups.items())
+    described = tuple(_described(task, group, calibration) for task, group in groups.items())
+    return record, Calibrated(alpha, band, described, coverage)
 
 
 def successes(episodes: Sequence[Episode], file: LabelsLike | None, all_successful: bool) -> list[Episode]:
@@ -174,4 +197,4 @@ def _described(task: str, group: Sequence[Success], calibration: Calibration) ->
     threshold = calibration.threshold(task)
     rank = conformal_rank(threshold.count, calibration.alpha)
     low, high = beta.interval(0.9, threshold.count + 1 - rank, rank)
-    return TaskThreshold(task, threshold, (float(low), float(high)), suspects(group))
+    return TaskThreshold(task, threshold, (float(low), float(high)), suspects(group, threshold))

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fdjax.commands.calibrate import fit_calibration
+from fdjax.commands.coverage import Coverage
 from fdjax.config.loading import Overrides, override
 from fdjax.data.episodes import DatasetLike, Episode
 from fdjax.errors import EpisodeError, UserError
@@ -47,6 +48,8 @@ class Exported:
 
     None for a probe alone, which the robot scores with the very code of `fdjax score`.
     """
+    coverage: Coverage | None = None
+    """What the run's threshold caught of injected faults when it was made."""
 
 
 def export_bundle(
@@ -92,7 +95,8 @@ def export_bundle(
     on_robot = calibration_file(folder / RECORDS, manifest.detector).is_file()
     if not on_robot and calibration_files(folder / RECORDS):
         _log.warning("The threshold made on the robot is kept, but is for another detector and is not used.")
-    return Exported(folder, manifest.calibration, on_robot, parity)
+    coverage = Coverage(stored.caught, stored.blind) if stored and stored.caught else None
+    return Exported(folder, manifest.calibration, on_robot, parity, coverage)
 
 
 def _float32_calibration(
@@ -106,7 +110,7 @@ def _float32_calibration(
         return exact
     _log.info("The threshold was made in bfloat16. Making it again in float32, from the same episodes.")
     episodes, rule = _episodes(scorer, own, dataset), own.calibration
-    remade = fit_calibration(scorer, episodes, rule.alpha, rule.band, rule.per_task)[0]
+    remade = fit_calibration(scorer, episodes, rule.alpha, rule.band, rule.per_task, allow_blind=True)[0]
     if exact is None:
         store_calibration(run, remade)
     else:

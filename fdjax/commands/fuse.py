@@ -18,6 +18,7 @@ from fdjax.runs.members import FUSION, PROBE, Fusion, member_files, open_ensembl
 from fdjax.runtime.plugins import Plugins
 from fdjax.runtime.score.ensemble import UNSCALED, WORLD_MODEL
 from fdjax.runtime.score.members import copy_members
+from fdjax.runtime.score.pooling import largest
 from fdjax.runtime.score.probe import LEAST_UNIT
 from fdjax.runtime.score.scales import Scale
 from fdjax.scoring.batch_scorer import BatchScorer
@@ -43,7 +44,7 @@ def fuse(
     overrides: Overrides | None = None,
     plugins: Plugins = (),
 ) -> Run:
-    """Write the run `out`, whose score is the largest of those of `run` and the `members`.
+    """Write the run `out`, in whose score the `members` stand beside the channels of `run`.
 
     A member is a probe's run, or the name of one that `run` keeps, such as "progress". Each is scaled on the
     episodes that its training held out, or all on the successes of `dataset`, which then cannot calibrate.
@@ -96,7 +97,9 @@ def _own_scale(scorer: BatchScorer) -> Scale:
     if scorer.run.channels:
         return UNSCALED
     held_out = nominal_trajectories(scorer.run)
-    return Scale.fit([scorer.readout.read(each, scorer.solver.solve(each)).scores for each in held_out])
+    return Scale.fit(
+        [largest(scorer.readout.read(each, scorer.solver.solve(each)).levels).scores for each in held_out]
+    )
 
 
 def _fitted(
@@ -118,8 +121,9 @@ def _fitted(
                 "--episodes."
             )
         assert result.camera is not None
-        scored.append((result.camera.reading.scores, result.members))
-    votes = {WORLD_MODEL: Scale.fit([own for own, _ in scored])}
+        scored.append((largest(result.camera.reading.levels).scores, result.members))
+    assert scorer.camera is not None
+    votes = {WORLD_MODEL: UNSCALED if scorer.camera.readout.pooled else Scale.fit([own for own, _ in scored])}
     for name, card in scorer.ensemble.cards.items():
         curves = [members[name].values[-len(own) :] for own, members in scored]
         votes[name] = Scale.fit(curves, LEAST_UNIT) if card.kind == "probe" else Scale.fit(curves)

@@ -9,7 +9,7 @@ from fdjax.cluster import hosts
 from fdjax.cluster.devices import data_mesh, default_precision, default_preset, deterministic
 from fdjax.cluster.job import job
 from fdjax.config.detector import PROBES
-from fdjax.config.loading import Overrides, load_settings, override
+from fdjax.config.loading import Overrides, flatten, load_settings, override
 from fdjax.config.settings import Settings
 from fdjax.config.training import Launch
 from fdjax.data.episodes import DatasetLike
@@ -34,6 +34,7 @@ from fdjax.stages.channel_stage import demonstrations_of, fit_channels, unfitted
 from fdjax.stages.detector_stage import fit_detector
 from fdjax.stages.embedding import Embedding
 from fdjax.stages.plan import plan_run, with_parts
+from fdjax.stages.pose_stage import fit_pose_model, lacks_pose_model
 from fdjax.stages.selection import Selection
 from fdjax.stages.vae_stage import fit_vae
 from fdjax.storage import mirror
@@ -41,6 +42,8 @@ from fdjax.training import tracking
 from fdjax.training.loop import check_batch
 
 _log = logging.getLogger(__name__)
+
+_KEPT = ("score.channels", "score.readout", "train.steps")
 
 
 def train(
@@ -95,8 +98,9 @@ def _train_camera_model(
         CameraModel(folder, plan.record, plan.record.settings).writing() as run,
         deterministic(settings.cluster.deterministic),
     ):
-        finished, unfitted = hosts.gather(hosts.leading() and (run.finished, bool(unfitted_channels(run))))[0]
-        if finished and not unfitted:
+        state = hosts.leading() and (run.finished, bool(unfitted_channels(run)), lacks_pose_model(run))
+        finished, unfitted, lacks_pose = hosts.gather(state)[0]
+        if finished and not (unfitted or lacks_pose):
             _log.info("%s is already trained.", run)
             return _recorded(run, None)
         _announce(run, plan.selection, finished)
@@ -104,6 +108,8 @@ def _train_camera_model(
         selection = fit_vae(embedding, plan)
         selection = embedding.embed(selection)
         detector = None if finished else fit_detector(embedding, selection, parent)
+        if lacks_pose:
+            fit_pose_model(embedding, selection, parent)
         if hosts.leading():
             fit_channels(run, demonstrations_of(embedding, selection))
         return _recorded(run, None) if detector is None else _finished(embedding, selection, detector)
@@ -120,8 +126,8 @@ def _finished(embedding: Embedding, selection: Selection, detector: Detector) ->
 
 
 def _recorded(run: CameraModel, selection: Selection | None) -> Record:
-    """Store the channels that were asked for, and the episodes that proved usable."""
-    settings = override(run.record.settings, {"score.channels": run.settings.score.channels})
+    """Store the score that was asked for, and the episodes that proved usable."""
+    settings = run.record.settings.model_copy(update={"score": run.settings.score})
     record = run.record.model_copy(
         update={"settings": settings} | (selection.as_recorded() if selection else {})
     )
@@ -137,16 +143,19 @@ def _resolved(
     parent: CameraModel | None,
     plugins: Plugins,
 ) -> Settings:
-    """A run keeps the preset and the precision that it started with, and its channels unless told others."""
+    """A run keeps its preset and its precision, and its score and steps unless told others."""
     stored = None
     if hosts.leading():
         check_usable(folder)
         stored = (record := read_record(folder)) and record.settings
-    kept = stored and (stored.preset, stored.compute.precision, stored.score.channels)
-    preset, precision, channels = hosts.gather(kept or (default_preset(), default_precision(), [DEFAULT]))[0]
-    defaults: dict[str, object] = {"score.channels": channels}
+    kept = stored and (
+        stored.preset,
+        stored.compute.precision,
+        {name: flatten(stored.model_dump())[name] for name in _KEPT},
+    )
+    preset, precision, defaults = hosts.gather(kept or (default_preset(), default_precision(), {}))[0]
     if parent:
-        preset, defaults = parent.settings.preset, {**defaults, **adaptation.inherited(parent)}
+        preset, defaults = parent.settings.preset, {**adaptation.inherited(parent), **defaults}
     load = partial(load_settings, config or preset, overrides, preset)
     settings, asked = load(defaults), load(defaults | {"score.channels": DEFAULT}).outside_names
     check_allowed(settings.score.channels, [*add_plugins(plugins), *asked], mirror.location_of(folder))

@@ -3,28 +3,27 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import get_args
 
 import numpy as np
 from jaxtyping import Float
 
 from fdjax.cluster import preemption
-from fdjax.commands.faults import Fault, Host, inject
 from fdjax.config.loading import Overrides
 from fdjax.data.episodes import DatasetLike, Episode
 from fdjax.data.labels import own_label
 from fdjax.data.selection import Episodes
-from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.curves import Unscored
 from fdjax.evaluation.metrics import auroc
 from fdjax.progress_bar import track
 from fdjax.runs.folder import RunFolder, RunLike
 from fdjax.runtime.plugins import Plugins
-from fdjax.runtime.score.conformal import conformal_threshold, episodes_needed
-from fdjax.runtime.score.trace import Evidence
+from fdjax.runtime.score.conformal import Threshold, episodes_needed
+from fdjax.runtime.score.pooling import Levels, largest, pooled
 from fdjax.runtime.score.windows import Window
 from fdjax.scoring.batch_scorer import BatchScorer
+from fdjax.scoring.faults import Fault
+from fdjax.scoring.replay import Replay, by_fault, host_of, replays
 
 _log = logging.getLogger(__name__)
 
@@ -51,6 +50,7 @@ class Validation:
     counterfactual_accuracy: float
     """How often a window is less surprising with its own actions than with another's. A tie counts half."""
     faults: dict[Fault, FaultResult]
+    """Without those that cannot befall this robot, such as empty jaws where no gripper is measured."""
     good_enough: bool
     verdict: str
     unscored: tuple[Unscored, ...]
@@ -70,31 +70,24 @@ def validate(
         np.random.default_rng(0),
     )
     usable, actions, unscored = _prepare(scorer, scorer.select(dataset, episodes), random)
-    wins, clean, faulty = [], [], dict[Fault, list[float]]((fault, []) for fault in get_args(Fault))
-    for index, episode in enumerate(track(usable, "Validating")):
+    wins, clean, solver, readout = [], [], scorer.solver, scorer.readout
+    for episode in track(usable, "Validating"):
         preemption.check()
-        host, donor = _host(scorer, episode), _host(scorer, usable[index - 1]).trajectory
-        solver, read = scorer.solver, scorer.readout.read
-        evidence = solver.solve(host.trajectory)
-        swapped = solver.solve_windows(_swapped(solver.windows(host.trajectory), actions, random))
-        wins.append((1 + np.sign((swapped.evened - evidence.evened).sum(axis=(1, 2, 3)))) / 2)
-        clean.append(float(read(host.trajectory, evidence).scores.max()))
-        # The windows that end before the onset are the clean episode's.
-        before = max(host.onset - scorer.run.windowing.lead, 0)
-        for fault, peaks in faulty.items():
-            trajectory = inject(fault, host, donor, scorer.encoder, random)
-            during = solver.solve_windows(solver.windows(trajectory, before))
-            joined = Evidence(*map(np.concatenate, zip(evidence.between(0, before), during, strict=True)))
-            peaks.append(float(read(trajectory, joined).scores[before:].max()))
-    if not np.isfinite([*clean, *(peak for peaks in faulty.values() for peak in peaks)]).all():
+        trajectory = host_of(scorer, episode).trajectory
+        evidence = solver.solve(trajectory)
+        # Windows that begin in the rest before the episode have too few actions of their own.
+        first = scorer.run.windowing.lead - scorer.run.first_scored
+        swapped = solver.solve_windows(_swapped(solver.windows(trajectory, first), actions, random))
+        wins.append((1 + np.sign((swapped.evened - evidence.evened[first:]).sum(axis=(1, 2, 3)))) / 2)
+        clean.append(readout.read(trajectory, evidence).levels)
+    faulty = list(replays(scorer, usable))
+    if not all(
+        np.isfinite(largest(levels).scores).all() for levels in (*clean, *(item.levels for item in faulty))
+    ):
         raise UserError(
             f"{run} gives scores that are not finite. Train it again, or restore it from a good copy."
         )
-    threshold = conformal_threshold(clean, _ALPHA) if len(clean) >= episodes_needed(_ALPHA) else max(clean)
-    faults = {
-        fault: FaultResult(auroc(peaks, clean), float(np.mean(np.array(peaks) > threshold)))
-        for fault, peaks in faulty.items()
-    }
+    faults = _results(clean, faulty, readout.pooled)
     accuracy = float(np.concatenate(wins).mean())
     good, verdict = _verdict(accuracy, faults, len(usable))
     return Validation(len(usable), sum(map(len, wins)), accuracy, faults, good, verdict, tuple(unscored))
@@ -114,9 +107,7 @@ def _prepare(
             if (label and not label.success) or episode.fingerprint(scorer.run.views) in trained:
                 skipped += 1
                 continue
-            host = _host(scorer, episode)
-            if host.stop <= windowing.lead:
-                raise EpisodeError("it is too short to inject a fault into")
+            host = host_of(scorer, episode)
         except EpisodeError as error:
             _log.warning("Cannot score %s: %s.", episode, error)
             unscored.append(Unscored(episode.meta.index, str(error)))
@@ -138,9 +129,22 @@ def _prepare(
     return usable, np.concatenate(actions), unscored
 
 
-def _host(scorer: BatchScorer, episode: Episode) -> Host:
-    rows = tick_rows(episode, scorer.run.settings.model)
-    return Host(episode, rows, scorer.trajectory(episode, rows))
+def _results(clean: Sequence[Levels], faulty: Sequence[Replay], is_pooled: bool) -> dict[Fault, FaultResult]:
+    # With too few episodes for the usual alpha, the least one that they allow gives their highest peak.
+    alpha = _ALPHA if len(clean) >= episodes_needed(_ALPHA) else 1.001 / (len(clean) + 1)
+    curves = [largest(levels).scores for levels in clean]
+    threshold = Threshold.fit(curves, clean if is_pooled else [{}] * len(clean), alpha, band=False)
+    curves = [pooled(levels, threshold.units).scores for levels in clean] if is_pooled else curves
+    return {
+        fault: FaultResult(
+            auroc(
+                [item.scores(threshold)[item.onset :].max() for item in group],
+                [curve.max() for curve in curves],
+            ),
+            float(np.mean([item.is_caught(threshold) for item in group])),
+        )
+        for fault, group in by_fault(faulty).items()
+    }
 
 
 def _swapped(

@@ -15,10 +15,10 @@ class ScoreSettings(Section):
     """euler, midpoint, heun or kutta38: 1, 2, 2 and 4 network calls a step. halfway: 1 in all."""
     steps: PositiveInt = 1
     """Solver steps."""
-    readout: Literal["channels", "published", "forward"] = "channels"
-    """channels: several scaled readings. published: the sum of squares. forward: the forward error."""
+    readout: Literal["pooled", "channels", "published", "forward"] = "pooled"
+    """pooled: all channels. channels: the largest. published: sum of squares. forward: forward error."""
     channels: Names = Field(("default",), min_length=1)
-    """Built-in ones by name, default for all of those, or your own as package.module:Name."""
+    """Built-in ones by name, default for the usual ones, or your own as package.module:Name."""
 
     @property
     def calls(self) -> int:

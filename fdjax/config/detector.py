@@ -1,8 +1,8 @@
-"""The kinds of detector, and the settings of the hidden-state probes."""
+"""The kinds of detector, and the settings of the pose model and of the hidden-state probes."""
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fdjax.config.section import Section, part_name
 from fdjax.config.training import TrainSettings
@@ -37,3 +37,20 @@ class ProbeSettings(TrainSettings):
     """Whether to train on the perturbed rollouts of a contrast set too."""
     near_duplicate: NonNegativeFloat = 0.05
     """A perturbed training rollout this near to a sibling by DTW, in joint deviations, is left out."""
+
+
+class PoseSettings(TrainSettings):
+    steps: PositiveInt = 700
+    """Optimiser steps, but never more than train.steps."""
+    batch: PositiveInt = 64
+    """Ticks per step, over all devices. It is rounded up to share evenly among them."""
+    learning_rate: PositiveFloat = 3e-3
+    """Peak of AdamW's cosine schedule."""
+    warmup: NonNegativeInt = 30
+    """Steps of linear warm-up; at most a tenth of all steps are used."""
+    checkpoint_every: PositiveInt = 1000
+    """Steps between held-out losses and checkpoints."""
+    width: PositiveInt = 128
+    """Hidden width of each fold's regressor, and of the flow."""
+    dropout: float = Field(0.4, ge=0, lt=1)
+    """Share of the latents that is dropped in training."""

@@ -14,7 +14,7 @@ from pydantic import (
 
 from fdjax.config.compute import ComputeSettings, ScoreSettings
 from fdjax.config.data import DataSettings
-from fdjax.config.detector import DetectorName, DetectorOptions, ProbeSettings
+from fdjax.config.detector import DetectorName, DetectorOptions, PoseSettings, ProbeSettings
 from fdjax.config.progress import ProgressSettings
 from fdjax.config.section import Section, listed, part_name
 from fdjax.config.training import ClusterSettings, TrainSettings
@@ -116,6 +116,7 @@ class Settings(Section):
     model: ModelSettings = ModelSettings()
     augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()
+    pose: PoseSettings = PoseSettings()
     score: ScoreSettings = ScoreSettings()
     compute: ComputeSettings = ComputeSettings()
     cluster: ClusterSettings = ClusterSettings()

@@ -8,7 +8,7 @@ from fdjax.config.section import Section
 
 
 class TrainSettings(Section):
-    steps: PositiveInt = 1200
+    steps: PositiveInt = 600
     """Optimiser steps."""
     batch: PositiveInt = 24
     """Examples per step, over all devices."""

@@ -19,7 +19,7 @@ def alpha_swept_area(
     """
     failed = np.array([not case.label.success for case in cases], bool)
     alarms = [
-        [(item.alarms(case.curve.scores) & case.counted).any() for item in thresholds_of(case.curve.task)]
+        [(case.curve.crosses(item) & case.counted).any() for item in thresholds_of(case.curve.task)]
         for case in cases
     ]
     if failed.all() or not failed.any() or not all(alarms):

@@ -1,7 +1,7 @@
 """Scored episodes and their labels to the content of metrics.json."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from fdjax.evaluation.alpha_sweep import alpha_swept_area
@@ -67,7 +67,7 @@ def assess(
     dataset: str = "",
 ) -> Assessment:
     """`alpha` and `band` are for the calibration draws, and default to the stored calibration's."""
-    curves = {e.result.episode_index: e.result for e in entries if isinstance(e.result, Curve)}
+    entries = _under(entries, stored.thresholds if stored else {})
     cases = [
         Case(e.result, e.label, e.family)
         for e in entries
@@ -94,7 +94,9 @@ def assess(
         timer_source, timer_alarms = "draws", over_draws(timed, alpha, size, band)
 
     headline = under_threshold(cases, thresholds.__getitem__) if stored else drawn
-    verdicts = in_order(judge(entry, thresholds.get(entry.task)) for entry in entries)
+    shown = entries if stored else _under(entries, thresholds)
+    curves = {e.result.episode_index: e.result for e in shown if isinstance(e.result, Curve)}
+    verdicts = in_order(judge(entry, thresholds.get(entry.task)) for entry in shown)
     rule = {"alpha": alpha, "band": band}
     draws = rule | {"size": size, "draws": DRAWS}
     metrics = {
@@ -123,6 +125,15 @@ def assess(
         "episodes": [asdict(verdict) for verdict in verdicts],
     }
     return Assessment(metrics, curves, thresholds)
+
+
+def _under(entries: Sequence[Entry], thresholds: Mapping[str, Threshold]) -> list[Entry]:
+    return [
+        replace(entry, result=entry.result.under(thresholds[entry.task]))
+        if isinstance(entry.result, Curve) and thresholds
+        else entry
+        for entry in entries
+    ]
 
 
 def _cells(entries: Sequence[Entry], stored: Stored | None, alpha: float, band: bool) -> list[Metrics]:

@@ -11,7 +11,7 @@ from scipy.stats import beta, norm, rankdata
 
 from fdjax.data.labels import Label
 from fdjax.evaluation.curves import Curve
-from fdjax.runtime.score.conformal import Threshold, episodes_needed
+from fdjax.runtime.score.conformal import Families, Threshold, episodes_needed
 
 DRAWS = 200
 
@@ -106,11 +106,12 @@ def timer(cases: Sequence[Case]) -> list[Case]:
 
 def elapsed(curve: Curve) -> Curve:
     """The timer's curve, in seconds from the first score."""
-    return replace(curve, scores=(curve.frames - curve.frames[0]) / curve.fps)
+    return replace(curve, scores=(curve.frames - curve.frames[0]) / curve.fps, pooled=False)
 
 
-def fit_threshold(curves: Sequence[Curve], alpha: float, band: bool) -> Threshold:
-    return (Threshold.band if band else Threshold.constant)([curve.scores for curve in curves], alpha)
+def fit_threshold(curves: Sequence[Curve], alpha: float, band: bool, families: Families = None) -> Threshold:
+    levels = [curve.channels if curve.pooled else {} for curve in curves]
+    return Threshold.fit([curve.scores for curve in curves], levels, alpha, band, families)
 
 
 def can_calibrate(case: Case) -> bool:
@@ -130,9 +131,9 @@ def success_families(cases: Sequence[Case]) -> list[list[int]]:
 def family_threshold(
     cases: Sequence[Case], families: Sequence[list[int]], alpha: float, band: bool
 ) -> Threshold:
-    curves = [cases[index].curve.scores for family in families for index in family]
+    curves = [cases[index].curve for family in families for index in family]
     names = [family[0] for family in families for _ in family]
-    return (Threshold.band if band else Threshold.constant)(curves, alpha, names)
+    return fit_threshold(curves, alpha, band, names)
 
 
 def under_threshold(cases: Sequence[Case], threshold_of: Callable[[str], Threshold]) -> AlarmMetrics:
@@ -166,7 +167,7 @@ def over_draws(cases: Sequence[Case], alpha: float, size: int, band: bool = Fals
 
 
 def _outcome(case: Case, threshold: Threshold) -> tuple[float, float, float]:
-    alarms, counted, onset = threshold.alarms(case.curve.scores), case.counted, case.label.onset_frame
+    alarms, counted, onset = case.curve.crosses(threshold), case.counted, case.label.onset_frame
     hits = case.curve.frames[alarms & counted]
     if onset is None:
         return float(len(hits) > 0), np.nan, np.nan

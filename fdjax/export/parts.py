@@ -13,6 +13,7 @@ from fdjax.nn.weights import Tensors
 from fdjax.runs.folder import CameraModel
 from fdjax.runs.held_out import read_held_out
 from fdjax.runs.tensor_files import read_tensors
+from fdjax.runtime.bundle.folder import POSE_MODEL
 from fdjax.runtime.bundle.manifest import Architecture, CameraSpec, TrunkSpec
 from fdjax.runtime.bundle.sample import Sample
 from fdjax.runtime.plugins import is_outside
@@ -49,11 +50,18 @@ def check_torch_models(run: CameraModel) -> None:
 def camera_parts(scorer: BatchScorer) -> tuple[CameraSpec, dict[str, Tensors], dict[Path, Path]]:
     """Its description, its tensors by file, and the run's files that go along, by their new place."""
     run, held_out = scorer.run, read_held_out(scorer.run)
-    parts = {
-        "vae": _for_scoring(run.tensor_file("vae"), Vae.training_only),
-        "world_model": _for_scoring(run.tensor_file("detector"), detector_class(run.settings).training_only),
-        "sample": _sample(scorer, max(held_out, key=run.windowing.count))._asdict(),
-    } | ({} if run.record.trunk is None else {"trunk": read_tensors(run.tensor_file("trunk"))})
+    sample = _sample(scorer, max(held_out, key=run.windowing.count))
+    parts = (
+        {
+            "vae": _for_scoring(run.tensor_file("vae"), Vae.training_only),
+            "world_model": _for_scoring(
+                run.tensor_file("detector"), detector_class(run.settings).training_only
+            ),
+            "sample": {name: part for name, part in sample._asdict().items() if part is not None},
+        }
+        | ({POSE_MODEL: read_tensors(run.tensor_file(POSE_MODEL))} if run.reads_pose else {})
+        | ({} if run.record.trunk is None else {"trunk": read_tensors(run.tensor_file("trunk"))})
+    )
     starts = [np.abs(each.states[: run.windowing.lead + 1]).max(axis=0) for each in held_out]
     bank = memory_bank(run.folder, run.views)
     distances = np.concatenate([view_distances(bank, each) for each in held_out])
@@ -110,7 +118,7 @@ def _sample(scorer: BatchScorer, longest: Trajectory) -> Sample:
         frame = random.integers(0, 256, (9, 12, 3), np.uint8).repeat(20, axis=0).repeat(20, axis=1)
         prepared = prepare_image(frame, run.settings.trunk.image_size)
     steps = min(max(scorer.readout.history, _LEAST_SAMPLE_STEPS), run.windowing.count(longest))
-    trajectory = longest.between(0, run.windowing.lead + steps)
+    trajectory = longest.between(0, run.first_scored + steps)
     evidence = scorer.solver.solve(longest).between(0, steps)
     levels = scorer.readout.read(trajectory, evidence, steps=1).levels
     return Sample(
@@ -118,6 +126,8 @@ def _sample(scorer: BatchScorer, longest: Trajectory) -> Sample:
         scorer.encoder.encode([prepared]),
         np.stack(trajectory.latents),
         *trajectory.motion,
-        *evidence,
+        evidence.surprise,
+        evidence.log_std,
         np.concatenate(list(levels.values())),
+        evidence.pose,
     )

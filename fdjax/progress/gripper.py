@@ -1,6 +1,5 @@
 """Stages from gripper events: a new one begins whenever a gripper is told to open or to close."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,10 +9,9 @@ from jaxtyping import Float, Int
 
 from fdjax.errors import UserError
 from fdjax.progress.space import Examples, Walk
-from fdjax.runtime.score.robot import RobotSpec
+from fdjax.runtime.score.robot import RobotSpec, grippers
 from fdjax.runtime.score.trajectory import Motion
 
-_NAME = re.compile(r"grip|jaw|finger", re.IGNORECASE)
 _DEAD_BAND = 0.1
 _APERTURE_MARGIN = 0.15
 
@@ -35,14 +33,14 @@ class Grippers(NamedTuple):
             raise UserError(
                 f"--gripper counts the actions from 0 to {len(robot.anchors) - 1}. Give one of them."
             )
-        actions = list(given) or _named(robot.action_names) or np.flatnonzero(robot.switches).tolist()
+        actions = list(given) or grippers(robot.action_names) or np.flatnonzero(robot.switches).tolist()
         if not actions:
             raise UserError(
                 f"None of the actions ({', '.join(robot.action_names) or 'unnamed'}) looks like a gripper. "
                 "Run `fdjax progress stages` with --gripper and its place among them, or with a --proposal."
             )
         anchors = [anchor for action in actions if (anchor := robot.anchors[action]) is not None]
-        return cls(actions, anchors or _named(robot.state_names))
+        return cls(actions, anchors or grippers(robot.state_names))
 
     def grip(self, motion: Motion) -> Grip:
         commands = motion.commands[:, -1, self.actions]
@@ -94,7 +92,3 @@ def _settings(commands: Float[np.ndarray, "tick gripper"]) -> Int[np.ndarray, "t
     ticks = np.arange(len(commands))[:, None]
     decided = np.maximum.accumulate(np.where(np.abs(commands - 0.5) > _DEAD_BAND, ticks, 0), axis=0)
     return (np.take_along_axis(commands, decided, axis=0) > 0.5) @ 2 ** np.arange(commands.shape[1])
-
-
-def _named(names: Sequence[str]) -> list[int]:
-    return [index for index, name in enumerate(names) if _NAME.search(name)]

@@ -11,8 +11,8 @@ from fdjax.errors import UserError
 from fdjax.runs.folder import RunFolder
 from fdjax.runs.members import read_fusion
 from fdjax.runs.record import Recording, outside_code_of
+from fdjax.runtime.bundle.folder import POSE_MODEL
 from fdjax.runtime.score.calibration import ANY_TASK, Calibration
-from fdjax.runtime.score.channels.choice import channel_classes
 from fdjax.runtime.score.channels.protocol import Channel
 from fdjax.runtime.score.channels.state import state_path, unfitted
 from fdjax.runtime.score.conformal import Threshold
@@ -33,6 +33,9 @@ class CalibrationRecord(BaseModel, frozen=True):
     """Where those episodes were, for an export that must score them again in float32."""
     sweep: dict[str, tuple[float, ...]] = {}
     """Each threshold's height at every alpha of the alpha-swept area, if there were enough episodes."""
+    caught: dict[str, float] = {}
+    """The share of each injected fault that crossed the threshold, if they were replayed."""
+    blind: bool = False
 
     def swept(self, task: str) -> list[Threshold]:
         heights = self.sweep.get(task if self.calibration.per_task else ANY_TASK, ())
@@ -43,10 +46,11 @@ def made_with(run: RunFolder) -> dict[str, Any]:
     """All that a score depends on, apart from the episode."""
     if (model := run.camera_model) is None:
         return {"weights": file_digest(run.tensor_file("detector"))}
-    fusion, kinds = read_fusion(run), channel_classes(run.settings.score.channels)
+    fusion, kinds = read_fusion(run), model.fitted_channels
     files = [
         *map(run.tensor_file, ("vae", "detector", "held_out")),
         *dict.fromkeys(_fitted(run, kind) for kind in kinds),
+        *([run.tensor_file(POSE_MODEL)] if model.reads_pose else []),
         *([] if model.record.trunk is None else [run.tensor_file("trunk")]),
     ]
     code = outside_code_of(run.settings)

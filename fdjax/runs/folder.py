@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 
 from fdjax.cluster import hosts
 from fdjax.config.data import READING
@@ -18,6 +19,7 @@ from fdjax.config.settings import Settings
 from fdjax.data.windows.trajectories import Windowing
 from fdjax.detectors.choice import build_detector, detector_class, no_camera_model
 from fdjax.detectors.protocol import Detector
+from fdjax.detectors.world_model.pose_model import PoseModel
 from fdjax.encoders.choice import trunk_class
 from fdjax.encoders.trunk import Trunk
 from fdjax.encoders.vae import Vae
@@ -34,6 +36,7 @@ from fdjax.runs.record import (
     write_record,
 )
 from fdjax.runs.tensor_files import read_tensors
+from fdjax.runtime.bundle.folder import POSE_MODEL
 from fdjax.runtime.plugins import (
     OUTSIDE_NAME,
     Plugins,
@@ -42,6 +45,9 @@ from fdjax.runtime.plugins import (
 )
 from fdjax.runtime.score.channels.choice import channel_classes, expanded
 from fdjax.runtime.score.channels.protocol import Channel
+from fdjax.runtime.score.pose import feature_count
+from fdjax.runtime.score.trajectory import Trajectory
+from fdjax.runtime.score.windows import Window, cut_windows
 from fdjax.storage import mirror
 
 _log = logging.getLogger(__name__)
@@ -151,7 +157,7 @@ class RunFolder:
         if stored is None:
             write_record(self.folder, record)
             return record
-        free: dict[str, Any] = {"cluster": True, "score": {"channels"}}
+        free: dict[str, Any] = {"cluster": True, "score": {"channels", "readout"}}
         if changed := differences(*(each.settings.model_dump(exclude=free) for each in (stored, record))):
             raise UserError(f"{self} holds a different run: there, {changed}. Give --out a new folder.")
         if stored.code != record.code:
@@ -168,7 +174,7 @@ class RunFolder:
 
 @dataclass(frozen=True, repr=False)
 class CameraModel(RunFolder):
-    """A run's trunk, VAE, detector and channels."""
+    """A run's trunk, VAE, detector, pose model and channels."""
 
     record: CameraRecord
 
@@ -182,10 +188,46 @@ class CameraModel(RunFolder):
         return Windowing(self.settings.model, self.record.robot)
 
     @cached_property
+    def fitted_channels(self) -> list[type[Channel]]:
+        """Whatever the readout. A detector that uses no channels is spared the pose model."""
+        used, named = (
+            detector_class(self.settings).uses_channels,
+            channel_classes(self.settings.score.channels),
+        )
+        return [kind for kind in named if used or not kind.reads_pose]
+
+    @cached_property
     def channels(self) -> list[type[Channel]]:
         """Those that give the score. None where it is the plain sum of the surprise."""
-        used = detector_class(self.settings).uses_channels and self.settings.score.readout == "channels"
-        return channel_classes(self.settings.score.channels) if used else []
+        used = detector_class(self.settings).uses_channels and self.settings.score.readout in (
+            "pooled",
+            "channels",
+        )
+        return self.fitted_channels if used else []
+
+    @property
+    def reads_pose(self) -> bool:
+        return any(kind.reads_pose for kind in self.channels)
+
+    @property
+    def rest(self) -> int:
+        """As in `Readout`."""
+        return self.windowing.lead if self.channels and self.settings.score.readout == "pooled" else 0
+
+    @property
+    def first_scored(self) -> int:
+        """The tick of an episode's first score."""
+        return 1 if self.rest else self.windowing.lead
+
+    def windows(self, trajectory: Trajectory, size: int, first: int = 0) -> Iterator[Window]:
+        """Those of the steps from `first` on, in batches of `size`."""
+        model, robot = self.settings.model, self.record.robot
+        trajectory = trajectory.from_rest(self.rest, robot) if self.rest else trajectory
+        starts = np.arange(first, self.windowing.count(trajectory))
+        for at in range(0, len(starts), size):
+            yield cut_windows(
+                trajectory, starts[at : at + size], model.history, model.horizon, robot, self.reads_pose
+            )
 
     def trunk(self) -> Trunk | None:
         if self.record.trunk is None:
@@ -206,6 +248,12 @@ class CameraModel(RunFolder):
 
     def detector(self) -> Detector:
         return restored(self.build_detector, read_tensors(self.tensor_file("detector")))
+
+    def build_pose_model(self, init: Init) -> PoseModel:
+        return PoseModel(self.record.window, feature_count(self.record.robot), self.settings.pose, init)
+
+    def pose_model(self) -> PoseModel:
+        return restored(self.build_pose_model, read_tensors(self.tensor_file(POSE_MODEL)))
 
 
 RunLike = str | Path | RunFolder

@@ -1,6 +1,7 @@
 """What the monitor says, and the ways in which it can fail."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 FaultKind = Literal[
@@ -41,7 +42,7 @@ class Verdict:
     fault: FaultKind | None = None
     threshold: float | None = None
     channel: str = ""
-    """The one that gave the score."""
+    """The one with the largest part in the score."""
     time: float | None = None
     """Of the newest frame that the score saw."""
     fresh: bool = False
@@ -49,8 +50,10 @@ class Verdict:
     progress: float | None = None
     """From 0 to 1, if the bundle has a progress estimator."""
     done: bool = False
-    """Whether that estimator holds the task to be finished."""
+    """Whether the task looks finished."""
+    channels: Mapping[str, float] = field(default_factory=dict, compare=False)
+    """Every channel by name, as the demonstrations scale it."""
 
 
 def alarm_reason(channel: str, score: float, threshold: float, explanation: str) -> str:
-    return f"{channel} scored {score:.3g}, above the threshold {threshold:.3g}. {explanation}"
+    return f"{channel} took the score to {score:.3g}, above the threshold {threshold:.3g}. {explanation}"

@@ -83,7 +83,7 @@ class BatchScorer:
     @cached_property
     def readout(self) -> Readout:
         run = self.run
-        bare = Readout.open(run.folder, run.channels, run.views, run.record.robot, Scales((), {}))
+        bare = Readout.open(run.folder, run.channels, run.views, run.record.robot, Scales((), {}), run.rest)
         return bare.with_scales(held_out_scales(run, self.solver, bare))
 
     def _inputs(self, episode: Episode) -> _Inputs | EpisodeError:

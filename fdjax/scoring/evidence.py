@@ -2,19 +2,24 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Float
 
 from fdjax.cluster.devices import local_mesh
-from fdjax.detectors.protocol import batch_evidence
+from fdjax.config.compute import ScoreSettings
+from fdjax.detectors.protocol import Detector, batch_evidence
+from fdjax.detectors.world_model.pose_model import PoseModel
 from fdjax.errors import EpisodeError, UserError
 from fdjax.runs.folder import CameraModel
 from fdjax.runs.record import outside_code_of
+from fdjax.runtime.bundle.folder import POSE_MODEL
 from fdjax.runtime.score.trace import Evidence
 from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.score.windows import Window
@@ -24,7 +29,20 @@ from fdjax.storage.files import digest, file_digest
 from fdjax.training.inference import Inference, mixes_jobs, packed
 
 # Part of every cache key. Raise it with any change to the code that alters the evidence.
-_REVISION = 1
+_REVISION = 2
+
+
+class _Models(nnx.Module):
+    def __init__(self, detector: Detector, pose: PoseModel | None) -> None:
+        self.detector, self.pose = detector, pose
+
+
+def _evidence(models: _Models, windows: Window, settings: ScoreSettings) -> Evidence:
+    """Both flows run in the one kernel."""
+    evidence = batch_evidence(models.detector, windows, settings)
+    if models.pose is None or windows.pose is None or not isinstance(evidence, Evidence):
+        return evidence
+    return evidence._replace(pose=jax.vmap(models.pose.evidence)(windows.target, windows.pose))
 
 
 class EvidenceSolver:
@@ -39,8 +57,10 @@ class EvidenceSolver:
     def kernel(self) -> Inference:
         """From windows to `Evidence`."""
         settings = self._run.settings
-        apply = partial(batch_evidence, settings=settings.score)
-        return Inference(self._run.detector(), apply, settings.compute.batch, self._mesh)
+        models = _Models(self._run.detector(), self._run.pose_model() if self._run.reads_pose else None)
+        return Inference(
+            models, partial(_evidence, settings=settings.score), settings.compute.batch, self._mesh
+        )
 
     def solve_all(
         self, trajectories: Iterable[Trajectory | EpisodeError]
@@ -67,16 +87,11 @@ class EvidenceSolver:
 
     def windows(self, trajectory: Trajectory, first: int = 0) -> Iterator[Window]:
         """In batches of the kernel's size."""
-        windowing = self._run.windowing
-        starts = np.arange(first, windowing.count(trajectory))
-        return (
-            windowing.cut(trajectory, starts[at : at + self._size])
-            for at in range(0, len(starts), self._size)
-        )
+        return self._run.windows(trajectory, self._size, first)
 
     def solve_windows(self, batches: Iterable[Window]) -> Evidence:
         """Past the cache."""
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *self.kernel(batches))
+        return Evidence.joined(list(self.kernel(batches)))
 
     def _job(
         self, trajectory: Trajectory | EpisodeError
@@ -97,10 +112,10 @@ class EvidenceSolver:
     def _detector_key(self) -> str:
         run, parts = self._run, {"detector", "detector_options", "model", "score", "compute"}
         settings = run.settings.model_dump(mode="json", include=parts, exclude={"score": {"channels"}})
-        weights = file_digest(run.tensor_file("detector"))
-        return digest(
-            _REVISION, weights, settings, run.record.robot.action_scale, outside_code_of(run.settings)
-        )
+        weights = [
+            file_digest(run.tensor_file(part)) for part in ("detector", POSE_MODEL)[: 1 + run.reads_pose]
+        ]
+        return digest(_REVISION, weights, settings, asdict(run.record.robot), outside_code_of(run.settings))
 
     def _checked(self, evidence: Any) -> Evidence:
         window = self._run.record.window
@@ -121,13 +136,13 @@ class EvidenceSolver:
             )
         return evidence
 
-    def _unpacked(self, stored: Float[np.ndarray, "step camera value"]) -> Evidence:
+    def _unpacked(self, stored: Float[np.ndarray, "step value"]) -> Evidence:
         """Copied, so that it keeps no file open."""
         window = self._run.record.window
-        surprise = stored[..., :-1].reshape(-1, window.cameras, window.rows, window.columns)
-        return Evidence(np.array(surprise), np.array(stored[..., -1]))
+        grid = window.cameras, window.rows, window.columns
+        surprise, log_std, pose = map(np.array, np.split(stored, np.cumsum([np.prod(grid), grid[0]]), axis=1))
+        return Evidence(surprise.reshape(-1, *grid), log_std, pose if pose.size else None)
 
 
-def _packed(evidence: Evidence) -> Float[np.ndarray, "step camera value"]:
-    surprise, log_std = evidence
-    return np.concatenate([surprise.reshape(*log_std.shape, -1), log_std[..., None]], axis=-1)
+def _packed(evidence: Evidence) -> Float[np.ndarray, "step value"]:
+    return np.hstack([part.reshape(len(part), -1) for part in evidence if part is not None])

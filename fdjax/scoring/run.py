@@ -11,6 +11,7 @@ from fdjax.data.episodes import DatasetLike, Episode
 from fdjax.data.rollouts import rows_at_rate
 from fdjax.data.selection import Episodes
 from fdjax.detectors.protocol import Detector
+from fdjax.detectors.world_model.pose_model import PoseModel
 from fdjax.encoders.trunk import Trunk
 from fdjax.encoders.vae import Vae
 from fdjax.errors import EpisodeError, UserError
@@ -57,8 +58,7 @@ class Run(RunFolder):
 
     def windows(self, trajectory: Trajectory) -> Window:
         """All the windows of a trajectory, as one batch. There is one for each step of its curve."""
-        windowing = self.required_camera_model().windowing
-        return windowing.cut(trajectory, np.arange(windowing.count(trajectory)))
+        return next(self.required_camera_model().windows(trajectory, len(trajectory.states)))
 
     @cached_property
     def trunk(self) -> Trunk | None:
@@ -74,6 +74,11 @@ class Run(RunFolder):
     def detector(self) -> Detector:
         """The Flax module whose `evidence` takes one window. Changing it changes nothing in the run."""
         return self.required_camera_model().detector()
+
+    @cached_property
+    def pose_model(self) -> PoseModel:
+        """The Flax module whose `evidence` takes one window's `target` and `pose`."""
+        return self.required_camera_model().pose_model()
 
     def _latents(self, episode: Episode, trajectory: Trajectory | EpisodeError) -> EpisodeLatents:
         if isinstance(trajectory, EpisodeError):

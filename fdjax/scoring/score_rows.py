@@ -22,7 +22,6 @@ _COLUMNS = {
     "channel": pa.string(),
 }
 _CALIBRATED_COLUMNS = {"threshold": pa.float64(), "alarm": pa.bool_()}
-_PROGRESS_COLUMNS = {"progress": pa.float64(), "done": pa.bool_()}
 _NOTES = {"row": pa.int64(), "fault": pa.string(), "reason": pa.string()}
 _CHANNEL_PREFIX = "channel."
 _EPISODES_PER_EXCHANGE = 16
@@ -38,7 +37,8 @@ class ScoreRows:
         return (
             _COLUMNS
             | (_CALIBRATED_COLUMNS if self.calibration else {})
-            | (_PROGRESS_COLUMNS if self.scorer.gives_progress else {})
+            | ({"progress": pa.float64()} if self.scorer.gives_progress else {})
+            | ({"done": pa.bool_()} if self.scorer.gives_done else {})
             | {_CHANNEL_PREFIX + name: pa.float64() for name in self.scorer.channel_names}
         )
 

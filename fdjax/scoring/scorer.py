@@ -19,6 +19,7 @@ from fdjax.runs.folder import RunFolder
 from fdjax.runs.members import member_files, open_ensemble, read_fusion
 from fdjax.runtime.score.ensemble import Ensemble, EnsembleState
 from fdjax.runtime.score.members import MemberScores, Ticks
+from fdjax.runtime.score.pooling import largest, pooled
 from fdjax.runtime.verdict import Fault, alarm_reason
 from fdjax.scoring.batch_scorer import BatchScorer, CameraScores
 from fdjax.scoring.compatibility import select_for
@@ -42,7 +43,7 @@ class Scored(NamedTuple):
 
     @property
     def heat(self) -> Float[np.ndarray, "step camera rows columns"]:
-        """From 0 to 1: each patch's part in the score. Zero where a channel without patches gave it."""
+        """From 0 to 1: each patch's part in the score. Zero where no channel with patches is high."""
         if self.camera is None:
             return np.zeros((len(self.curve.scores), 1, 1, 1), np.float32)
         return self.camera.reading.heat(self.curve.top_channels, self.camera.evidence.surprise.shape[1:])
@@ -63,6 +64,10 @@ class Scorer:
     @property
     def gives_progress(self) -> bool:
         return any(card.kind == "progress" for card in self.ensemble.cards.values())
+
+    @property
+    def gives_done(self) -> bool:
+        return self.gives_progress or (self.camera is not None and self.camera.readout.gives_done)
 
     @property
     def channel_names(self) -> list[str]:
@@ -119,11 +124,15 @@ class Scorer:
         if stored is None:
             return curve
         threshold = stored.calibration.threshold(curve.task)
+        curve = curve.under(threshold)
         levels, alarms = threshold.levels(len(curve.scores)), threshold.alarms(curve.scores)
         if isinstance(result, Scored) and alarms.any():
             step = int(alarms.argmax())
             why = alarm_reason(
-                curve.top_channels[step], curve.scores[step], levels[step], self._explain(result, step)
+                curve.top_channels[step],
+                curve.scores[step],
+                levels[step],
+                self._explain(result._replace(curve=curve), step),
             )
             curve = replace(curve, reason=why)
         return replace(curve, thresholds=levels, alarms=alarms)
@@ -135,7 +144,7 @@ class Scorer:
         if self.camera is None or scored.camera is None or name in self.ensemble.members:
             return self.ensemble.members[name].explanation
         trajectory, evidence, _ = scored.camera
-        stop = self.camera.run.windowing.lead + step + 1
+        stop = self.camera.run.first_scored + step + 1
         return self.camera.readout.explain(name, trajectory.between(0, stop), evidence.between(0, step + 1))
 
     def _names(self, episode: Episode) -> tuple[str, ...]:
@@ -153,11 +162,20 @@ class Scorer:
 
     def _fused(self, unfused: Unfused) -> Scored:
         episode, rows, camera, members = unfused
-        scores, channels, top, progress, done = self.ensemble.fuse(
-            members, camera.reading.levels if camera else {}
-        )
-        frames, fps = episode.rows().frame_index[rows[-len(scores) :]], episode.dataset.info.fps
+        levels, progress, done = self.ensemble.fuse(members, camera.reading if camera else None)
+        is_pooled = self.camera is not None and self.camera.readout.pooled
+        combined, meta = pooled(levels) if is_pooled else largest(levels), episode.meta
+        frames, fps = episode.rows().frame_index[rows[-len(combined.scores) :]], episode.dataset.info.fps
         curve = Curve(
-            episode.meta.index, episode.meta.task, fps, frames, scores, top, progress, done, channels
+            meta.index,
+            meta.task,
+            fps,
+            frames,
+            combined.scores,
+            combined.top,
+            progress,
+            done,
+            levels,
+            pooled=is_pooled,
         )
         return Scored(episode, rows, curve, camera)

@@ -4,11 +4,12 @@ import jax
 import numpy as np
 
 from fdjax.runs.folder import CameraModel
-from fdjax.runtime.score.channels.choice import built_in, channel_classes, family_of
+from fdjax.runtime.score.channels.choice import built_in, family_of
 from fdjax.runtime.score.channels.novelty import UnfamiliarView
 from fdjax.runtime.score.channels.protocol import Channel, Demonstrations
 from fdjax.runtime.score.channels.state import fitted_state, own_state_path, read_state
 from fdjax.stages.embedding import Embedding
+from fdjax.stages.pose_stage import with_poses
 from fdjax.stages.selection import Selection
 from fdjax.storage.files import atomic
 
@@ -17,17 +18,18 @@ _MAX_TICKS = 12_000
 
 def unfitted_channels(run: CameraModel) -> list[type[Channel]]:
     """Those that the run lacks, or whose code has changed. The robot's check of its cameras needs one."""
-    kinds = channel_classes([*run.settings.score.channels, UnfamiliarView.name])
+    kinds: list[type[Channel]] = [*run.fitted_channels, UnfamiliarView]
     states = ((kind, read_state(run.folder, kind, run.views)) for kind in kinds)
     return [kind for kind, state in states if not (state and state.serves(kind))]
 
 
 def fit_channels(run: CameraModel, demonstrations: Demonstrations) -> None:
     """A family is fitted whole, so that choosing another of its channels later changes no stored file."""
-    known = dict.fromkeys([*channel_classes(run.settings.score.channels), *built_in().values()])
+    known = dict.fromkeys([*run.fitted_channels, *built_in().values()])
     for family in dict.fromkeys(map(family_of, unfitted_channels(run))):
         kinds = [kind for kind in known if family_of(kind) == family]
-        state = fitted_state(kinds, demonstrations, run.views, run.windowing.lead)
+        given = with_poses(run, demonstrations) if any(kind.reads_pose for kind in kinds) else demonstrations
+        state = fitted_state(kinds, given, run.views, run.windowing.lead)
         with atomic(own_state_path(run.folder, kinds[0])) as partial:
             partial.write_bytes(state.to_bytes())
 

@@ -18,7 +18,8 @@ from fdjax.nn.weights import Tensors
 from fdjax.runs.folder import CameraModel
 from fdjax.runs.record import CameraRecord, outside_code_of, package_versions
 from fdjax.runs.tensor_files import read_tensors
-from fdjax.runtime.score.channels.choice import built_in, channel_classes, expanded
+from fdjax.runtime.score.channels.choice import DEFAULT, channel_classes, expanded
+from fdjax.runtime.score.migrations import FORMAT_2_CHANNELS
 from fdjax.stages.adaptation import ancestry
 from fdjax.stages.rigs import many_rigs, one_rig
 from fdjax.stages.selection import Selection
@@ -34,7 +35,7 @@ class Plan(NamedTuple):
 def with_parts(settings: Settings) -> Settings:
     """With the detector's own settings and the channels spelled out. Refuses parts that do not fit."""
     settings = with_options(override(settings, {"score.channels": expanded(settings.score.channels)}))
-    own_choice = set(settings.score.channels) != set(built_in())
+    own_choice = set(settings.score.channels) not in (set(expanded([DEFAULT])), set(FORMAT_2_CHANNELS))
     if settings.detector in PROBES or not detector_class(settings).uses_channels:
         if own_choice:
             raise UserError(

@@ -99,8 +99,13 @@ def relit(images: Iterable[Image], seed: int, first: int = 0) -> Iterator[Image]
     for index, image in enumerate(images, start=first):
         light = np.exp(gain + tint + swing * np.sin(2 * np.pi * index / period + phase))
         table = np.rint(255 * np.clip(curve * light, 0, 1)).astype(np.uint8)
-        rows, columns = (
-            np.clip(np.arange(side) + round(share * side), 0, side - 1)
-            for side, share in zip(image.shape[:2], nudge, strict=True)
-        )
-        yield table[image[rows][:, columns], np.arange(3)]
+        yield table[shifted(nudge, image), np.arange(3)]
+
+
+def shifted(shares: Float[np.ndarray, "2"], image: Image) -> Image:
+    """By those shares of its height and width. The edges repeat."""
+    rows, columns = (
+        np.clip(np.arange(side) + round(share * side), 0, side - 1)
+        for side, share in zip(image.shape[:2], shares, strict=True)
+    )
+    return image[rows][:, columns]

@@ -20,9 +20,12 @@ from ..score.channels.state import memory_bank
 from ..score.ensemble import Ensemble
 from ..score.members import member_path
 from ..score.readout import REVISION, Readout
+from ..score.trajectory import Trajectory
+from ..score.windows import Window, cut_windows
 from .manifest import FORMAT, KIND, CameraSpec, Manifest, is_intact
 
 MANIFEST = "manifest.json"
+POSE_MODEL = "pose_model"
 RECORDS = "robot"
 """The folder of all that is written on the robot. The export never changes it."""
 
@@ -51,6 +54,9 @@ class Bundle:
                 raise UserError(f"{root / name} is missing or damaged. {_REPAIR}")
         return cls(root, Manifest.from_json(stored), records_folder(root, records), plugins)
 
+    def has(self, part: str) -> bool:
+        return f"{part}.safetensors" in self.manifest.files
+
     def tensors(self, part: str) -> dict[str, np.ndarray]:
         return load_file(self.folder / f"{part}.safetensors")
 
@@ -71,8 +77,17 @@ class Bundle:
     def readout(self) -> Readout:
         spec = self.camera_model
         return Readout.open(
-            self.folder, channel_classes(spec.channels), spec.cameras, spec.robot, spec.scales
+            self.folder, channel_classes(spec.channels), spec.cameras, spec.robot, spec.scales, spec.rest
         )
+
+    def last_window(self, trajectory: Trajectory) -> Window:
+        spec = self.camera_model
+        shape, rested = (
+            spec.architecture,
+            trajectory.from_rest(spec.rest, spec.robot) if spec.rest else trajectory,
+        )
+        start = np.array(len(rested.states) - 1 - shape.lead)
+        return cut_windows(rested, start, shape.history, shape.horizon, spec.robot, self.has(POSE_MODEL))
 
     @cached_property
     def memory(self) -> MemoryBank:

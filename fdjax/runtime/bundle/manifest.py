@@ -59,7 +59,7 @@ class Architecture:
 
     @property
     def lead(self) -> int:
-        """The ticks of an episode that pass before its first score."""
+        """The ticks of a window before its target."""
         return self.history - 1 + self.horizon
 
 
@@ -95,6 +95,11 @@ class CameraSpec:
         return cls(**values)
 
     @property
+    def rest(self) -> int:
+        """As in `Readout`."""
+        return self.architecture.lead if self.channels and self.architecture.readout == "pooled" else 0
+
+    @property
     def outside_names(self) -> list[str]:
         trunk = self.architecture.trunk
         names = (*self.channels, self.architecture.torch_model, trunk.torch_model if trunk else "")
@@ -121,6 +126,10 @@ class Manifest:
     @property
     def cameras(self) -> tuple[str, ...]:
         return self.camera_model.cameras if self.camera_model else ()
+
+    @property
+    def pooled(self) -> bool:
+        return self.camera_model is not None and self.camera_model.rest > 0
 
     @property
     def robot(self) -> RobotSpec:

@@ -9,7 +9,6 @@ import numpy as np
 from ..score.images import prepare_image
 from ..score.trace import Evidence
 from ..score.trajectory import Trajectory
-from ..score.windows import cut_windows
 from .folder import Bundle
 
 if TYPE_CHECKING:
@@ -33,6 +32,7 @@ class Sample(NamedTuple):
     latitude: Float[np.ndarray, "step camera"]
     """The evidence's `log_std`, under the name that bundles store it by."""
     levels: Float[np.ndarray, "level"]
+    pose: Float[np.ndarray, "step value"] | None = None
 
 
 def deviation(bundle: Bundle, network: Network) -> tuple[float, str]:
@@ -42,15 +42,16 @@ def deviation(bundle: Bundle, network: Network) -> tuple[float, str]:
         prepare_image(frame, shape.trunk.image_size) if shape.trunk else frame for frame in sample.frames
     ]
     trajectory = Trajectory(tuple(sample.latents), sample.commands, sample.origins, sample.states)
-    start = np.array(len(sample.states) - 1 - shape.lead)
-    window = cut_windows(trajectory, start, shape.history, shape.horizon, bundle.manifest.robot)
-    surprise, log_std = network.evidence(window)
-    found = bundle.readout.read(trajectory, Evidence(sample.surprise, sample.latitude), steps=1).levels
+    surprise, log_std, pose = network.evidence(bundle.last_window(trajectory))
+    found = bundle.readout.read(
+        trajectory, Evidence(sample.surprise, sample.latitude, sample.pose), steps=1
+    ).levels
     levels = np.array([found.get(name, [np.nan])[0] for name in bundle.camera_model.sample_levels])
     return max(
         (_relative(network.embed(frames), sample.embedded), "latents"),
         (_relative(surprise, sample.surprise[-1]), "surprise"),
         (_relative(np.exp(log_std), np.exp(sample.latitude[-1])), "forecast"),
+        (0.0 if pose is None or sample.pose is None else _relative(pose, sample.pose[-1]), "pose"),
         (_relative(levels, sample.levels), "score"),
     )
 

@@ -14,9 +14,11 @@ from ..bundle.folder import Bundle
 from ..score.conformal import Threshold
 from ..score.ensemble import EnsembleState
 from ..score.members import Ticks
+from ..score.pooling import Combined, largest, pooled
+from ..score.reading import Reading
+from ..score.readout import Memories
 from ..score.trace import Evidence
 from ..score.trajectory import Trajectory
-from ..score.windows import cut_windows
 from ..torch_models.network import Network
 from ..verdict import Fault, Verdict, alarm_reason
 from .inputs import Units
@@ -42,19 +44,28 @@ class Scoring:
     ) -> None:
         self._ensemble, self._members = bundle.ensemble, EnsembleState(bundle.ensemble, task)
         self._camera = _CameraScoring(bundle, network, views) if network else None
-        self._threshold, self._step = threshold, 0
+        self._threshold, self._step, self._pooled = threshold, 0, bundle.manifest.pooled
+        self._before: Combined | None = None
 
     def tick(self, sight: Sight, interval: Interval | None) -> Verdict | None:
         """None until the camera model has a window. A tick without an `interval` begins its history anew."""
-        latents, levels = self._camera.tick(sight, interval) if self._camera else ((), {})
+        latents, reading = self._camera.tick(sight, interval) if self._camera else ((), None)
         features = {name: vector[None] for name, vector in sight.features.items()}
         members = self._members.member_scores(Ticks(latents, sight.state[None], features))
-        if levels is None:
+        if self._camera and reading is None:
+            self._before = None
             return None
-        fused = self._ensemble.fuse(members, levels)
-        verdict = Verdict(float(fused.scores[0]), channel=fused.top[0], time=sight.time)
-        if fused.progress is not None and fused.done is not None:
-            verdict = replace(verdict, progress=float(fused.progress[0]), done=bool(fused.done[0]))
+        levels, progress, done = self._ensemble.fuse(members, reading)
+        units = self._threshold.units if self._threshold else ()
+        combined = self._before = pooled(levels, units, self._before) if self._pooled else largest(levels)
+        verdict = Verdict(
+            float(combined.scores[0]),
+            channel=combined.top[0],
+            time=sight.time,
+            progress=None if progress is None else float(progress[0]),
+            done=done is not None and bool(done[0]),
+            channels={name: float(values[0]) for name, values in levels.items()},
+        )
         return self._judge(verdict)
 
     def _judge(self, verdict: Verdict) -> Verdict:
@@ -88,9 +99,7 @@ class _CameraScoring:
         self._ticks, self._has_scored = 0, False
         self._begin()
 
-    def tick(
-        self, sight: Sight, interval: Interval | None
-    ) -> tuple[tuple[np.ndarray, ...], dict[str, np.ndarray] | None]:
+    def tick(self, sight: Sight, interval: Interval | None) -> tuple[tuple[np.ndarray, ...], Reading | None]:
         """Each camera's latents of this tick, and the channels' levels once the history holds a window."""
         if interval is None:
             self._begin()
@@ -111,36 +120,36 @@ class _CameraScoring:
                 self._units.judge(small_too=True)
                 raise
             self._views_unchecked = False
-        ready = len(self._states) > self._spec.architecture.lead
+        ready = len(self._states) > (1 if self._readout.pooled else self._spec.architecture.lead)
         return tuple(latents[:, None]), self._read() if ready else None
 
     def explain(self, name: str) -> str:
-        return self._readout.explain(name, self._trajectory(), self._stacked_evidence(), self._start)
+        evidence = Evidence.joined(self._evidence)
+        return self._readout.explain(name, self._trajectory(), evidence, self._start, self._memories)
 
-    def _read(self) -> dict[str, np.ndarray]:
-        shape, trajectory = self._spec.architecture, self._trajectory()
-        start = np.array(len(self._states) - 1 - shape.lead)
-        window = cut_windows(trajectory, start, shape.history, shape.horizon, self._spec.robot)
-        self._evidence.append(self._network.evidence(window))
+    def _read(self) -> Reading:
+        trajectory = self._trajectory()
+        surprise, log_std, pose = self._network.evidence(self._bundle.last_window(trajectory))
+        self._evidence.append(Evidence(surprise[None], log_std[None], None if pose is None else pose[None]))
         self._has_scored = True
-        return self._readout.read(trajectory, self._stacked_evidence(), 1, self._start).levels
+        return self._readout.read(trajectory, Evidence.joined(self._evidence), 1, self._start, self._memories)
 
     def _begin(self) -> None:
         # After a hold, the next frames are not the episode's opening ones.
         self._ticks = self._ticks if self._has_scored else 0
-        length = max(self._readout.history, self._spec.architecture.lead + 1, CHECKED_TICKS)
+        length = max(
+            self._readout.history, self._spec.architecture.lead + 1 + self._readout.pooled, CHECKED_TICKS
+        )
         self._latents: deque[np.ndarray] = deque(maxlen=length)
         self._states: deque[np.ndarray] = deque(maxlen=length)
         self._commands: deque[np.ndarray] = deque(maxlen=length - 1)
         self._evidence: deque[Evidence] = deque(maxlen=self._readout.history)
+        self._memories: Memories = {}
         self._units = Units(self._spec)
 
     @property
     def _start(self) -> int:
         return self._ticks - len(self._states)
-
-    def _stacked_evidence(self) -> Evidence:
-        return Evidence(*map(np.stack, zip(*self._evidence, strict=True)))
 
     def _trajectory(self) -> Trajectory:
         states, latents = np.stack(self._states), tuple(np.stack(self._latents, axis=1))

@@ -29,7 +29,8 @@ class RolloutLog:
         if verdict.fault:
             self._add(fault=verdict.reason)
         else:
-            self._add(time=verdict.time, score=verdict.score, channel=verdict.channel, alarm=verdict.alarm)
+            said = {name: getattr(verdict, name) for name in ("time", "score", "channel", "alarm", "done")}
+            self._add(**said, channels=dict(verdict.channels))
 
     def resumed(self) -> None:
         self._add(resumed=True)
@@ -54,6 +55,8 @@ class Rollout:
     started: str
     task: str
     scores: tuple[float, ...]
+    levels: dict[str, list[float]]
+    """Each channel's."""
     alarmed: bool
     success: bool | None
     """As a person marked it."""
@@ -83,8 +86,10 @@ def _read(number: int, path: Path, detector: str) -> Rollout:
     try:
         entries = [dict(json.loads(line)) for line in path.read_bytes().splitlines()]
         scores = tuple(float(entry["score"]) for entry in entries if "score" in entry)
-    except (ValueError, TypeError):
-        entries, scores = [], ()
+        steps = [entry["channels"] for entry in entries if "channels" in entry]
+        levels = {name: [float(step[name]) for step in steps] for name in (steps[0] if steps else ())}
+    except (ValueError, TypeError, KeyError):
+        entries, scores, levels = [], (), {}
     facts = {name: value for entry in entries for name, value in entry.items()}
     flaws = {
         "its log is damaged": "detector" not in facts,
@@ -100,6 +105,7 @@ def _read(number: int, path: Path, detector: str) -> Rollout:
         facts.get("started", ""),
         facts.get("task", ""),
         scores,
+        levels,
         any(entry.get("alarm") for entry in entries),
         facts.get("success"),
         next((flaw for flaw, present in flaws.items() if present), ""),

@@ -12,7 +12,7 @@ from ..errors import UserError
 from ..score.calibration import ANY_TASK, Calibration, Success, by_task, check_enough, suspects
 from ..score.conformal import check_alpha
 from .files import replace_file
-from .rollouts import read_rollouts
+from .rollouts import Rollout, read_rollouts
 
 _FOLDER = "calibrations"
 _COUNTED = "whole, log-only rollouts that are marked as successes"
@@ -55,11 +55,18 @@ def calibrate(
         item for item in read_rollouts(bundle.records, bundle.manifest.detector) if item.number >= since
     ]
     usable = [item for item in logged if item.success and not item.flaw]
-    successes = [Success(item.number, item.task, item.number, np.array(item.scores)) for item in usable]
+    successes = [_success(item, bundle.manifest.pooled) for item in usable]
     groups = by_task(successes, per_task) or {ANY_TASK: []}
     for task, group in groups.items():
         check_enough([item.family for item in group], task, alpha, band, _COUNTED, _ADVICE)
     calibration = Calibration.fit(successes, alpha, band, per_task)
     content = {"calibration": asdict(calibration), "rollouts": [item.number for item in usable]}
     replace_file(calibration_file(bundle.records, bundle.manifest.detector), sealed(content).encode())
-    return calibration, [number for group in groups.values() for number in suspects(group)]
+    return calibration, [
+        number for task, group in groups.items() for number in suspects(group, calibration.threshold(task))
+    ]
+
+
+def _success(rollout: Rollout, pooled: bool) -> Success:
+    levels = {name: np.array(values) for name, values in rollout.levels.items()} if pooled else {}
+    return Success(rollout.number, rollout.task, rollout.number, np.array(rollout.scores), levels)

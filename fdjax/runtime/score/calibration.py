@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import UserError
 from .conformal import Threshold, episodes_needed, outlying_peaks
+from .pooling import Combined, Levels, pooled
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -24,6 +25,11 @@ class Success(NamedTuple):
     family: Hashable
     """Shared with its perturbed siblings alone."""
     scores: Float[np.ndarray, "step"]
+    levels: Levels
+    """Those behind a pooled score, and otherwise empty."""
+
+    def under(self, threshold: Threshold) -> Combined | None:
+        return pooled(self.levels, threshold.units) if self.levels else None
 
 
 @dataclass(frozen=True)
@@ -38,17 +44,22 @@ class Calibration:
     @classmethod
     def fit(cls, successes: Sequence[Success], alpha: float, band: bool, per_task: bool) -> Calibration:
         """`check_enough` says beforehand whether it can."""
-        fit = Threshold.band if band else Threshold.constant
-        thresholds = {
-            task: fit([item.scores for item in group], alpha, [item.family for item in group])
-            for task, group in by_task(successes, per_task).items()
-        }
+        thresholds = {}
+        for task, group in by_task(successes, per_task).items():
+            _, _, families, scores, levels = zip(*group, strict=True)
+            thresholds[task] = Threshold.fit(scores, levels, alpha, band, families)
         return cls(alpha, band, per_task, len(successes), thresholds)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Calibration:
         thresholds = {
-            task: Threshold(item["height"], item["count"], tuple(item["centre"]), tuple(item["spread"]))
+            task: Threshold(
+                item["height"],
+                item["count"],
+                tuple(item["centre"]),
+                tuple(item["spread"]),
+                tuple(map(tuple, item.get("units", ()))),
+            )
             for task, item in stored["thresholds"].items()
         }
         return cls(stored["alpha"], stored["band"], stored["per_task"], stored["episodes"], thresholds)
@@ -82,8 +93,11 @@ def check_enough(
         )
 
 
-def suspects(successes: Sequence[Success]) -> tuple[int, ...]:
+def peak_under(success: Success, threshold: Threshold) -> float:
+    return float((success.under(threshold) or success).scores.max())
+
+
+def suspects(successes: Sequence[Success], threshold: Threshold) -> tuple[int, ...]:
     """The numbers of those whose peak is far above the rest."""
-    return tuple(
-        successes[place].number for place in outlying_peaks([item.scores.max() for item in successes])
-    )
+    peaks = [peak_under(item, threshold) for item in successes]
+    return tuple(successes[place].number for place in outlying_peaks(peaks))

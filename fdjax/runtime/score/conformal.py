@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import UserError
+from .pooling import Levels, Units, pooled, unit_range
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -80,6 +81,29 @@ class Threshold:
     count: int
     centre: tuple[float, ...] = (0.0,)
     spread: tuple[float, ...] = (1.0,)
+    units: Units = ()
+    """Those with which a pooled score is to be made before it is compared."""
+
+    @classmethod
+    def fit(
+        cls,
+        curves: Sequence[Float[np.ndarray, "_step"]],
+        levels: Sequence[Levels],
+        alpha: float,
+        band: bool,
+        families: Families = None,
+    ) -> Threshold:
+        """A pooled curve is made again from its `levels`, as it may be in other units. Others have none."""
+        if band or not all(levels):
+            plain = [pooled(own).scores if own else curve for own, curve in zip(levels, curves, strict=True)]
+            return (cls.band if band else cls.constant)(plain, alpha, families)
+        peaks: dict[Hashable, Float[np.ndarray, "channel"]] = {}
+        for family, own in zip(range(len(levels)) if families is None else families, levels, strict=True):
+            peaks[family] = np.maximum(peaks.get(family, 0), [own[name].max() for name in levels[0]])
+        least, most = unit_range(dict(zip(levels[0], np.transpose(list(peaks.values())), strict=True)))
+        return replace(
+            cls.constant([pooled(own, least).scores for own in levels], alpha, families), units=most
+        )
 
     @classmethod
     def constant(

@@ -1,4 +1,4 @@
-"""The world model and the members as one score: the largest of them, each on its own scale."""
+"""The world model and the members as one set of levels, each on its own scale."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ..verdict import Fault
 from .members import Card, Member, MemberScores, Ticks, read_member
 from .probe import Probe
 from .progress import ProgressEstimator
+from .reading import Reading
 from .scales import Scale
 
 if TYPE_CHECKING:
@@ -25,13 +26,11 @@ _log = logging.getLogger("fdjax_runtime")
 
 
 class Fused(NamedTuple):
-    scores: Float[np.ndarray, "step"]
-    channels: dict[str, Float[np.ndarray, "step"]]
-    """The camera model's, and each member that has a vote, scaled. The score is the largest."""
-    top: tuple[str, ...]
-    """At each step, the one that gave the score."""
+    levels: dict[str, Float[np.ndarray, "step"]]
+    """The camera model's, and each member that has a vote, scaled."""
     progress: Float[np.ndarray, "step"] | None
     done: Bool[np.ndarray, "step"] | None
+    """A progress estimator's word comes before the camera model's."""
 
 
 class Ensemble:
@@ -50,27 +49,24 @@ class Ensemble:
         """Of the fused channels, given the camera model's."""
         return [name for voter in self.votes for name in (camera if voter == WORLD_MODEL else [voter])]
 
-    def fuse(
-        self, members: Mapping[str, MemberScores], camera: Mapping[str, Float[np.ndarray, "_step"]]
-    ) -> Fused:
-        """Over the last steps, for which all have a value. A step's score is NaN if any vote is."""
+    def fuse(self, members: Mapping[str, MemberScores], camera: Reading | None) -> Fused:
+        """Over the last steps, for which all have a value."""
+        own, _, done = camera or Reading({}, {})
         scaled = {
             name: (values - centre) / unit
             for voter, (centre, unit) in self.votes.items()
-            for name, values in (camera if voter == WORLD_MODEL else {voter: members[voter].values}).items()
+            for name, values in (own if voter == WORLD_MODEL else {voter: members[voter].values}).items()
         }
-        steps, names = min(map(len, scaled.values())), list(scaled)
-        levels = np.stack([values[-steps:] for values in scaled.values()])
-        top = tuple(names[place] for place in levels.argmax(axis=0))
-        fused = Fused(levels.max(axis=0), dict(zip(names, levels, strict=True)), top, None, None)
-        for _, progress, done in members.values():
-            if progress is not None and done is not None:
-                return fused._replace(progress=progress[-steps:], done=done[-steps:])
-        return fused
+        steps = min(map(len, scaled.values()))
+        levels = {name: values[-steps:] for name, values in scaled.items()}
+        for member in members.values():
+            if member.progress is not None and member.done is not None:
+                return Fused(levels, member.progress[-steps:], member.done[-steps:])
+        return Fused(levels, None, done)
 
 
 class EnsembleState:
-    """A ensemble's members over one episode. One without a vote drops out where it cannot follow."""
+    """An ensemble's members over one episode. One without a vote drops out where it cannot follow."""
 
     def __init__(self, ensemble: Ensemble, task: str) -> None:
         self._votes = ensemble.votes

@@ -1,4 +1,4 @@
-"""From a trajectory and a detector's evidence to each channel's scaled values. The largest is the score."""
+"""From a trajectory and a detector's evidence to each channel's scaled values."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .channels.protocol import Channel
 from .channels.state import load_channels
 from .channels.transport import WholeView
-from .reading import Reading, check_live, fit_scales, level_names, read_channel
+from .pose import LAGS, PoseEvidence
+from .reading import Reading, check_live, explanation, fit_scales, level_names, read_channel
 from .robot import RobotSpec
 from .scales import Scale, Scales
 from .trace import Evidence, Trace
@@ -21,6 +22,9 @@ from .trajectory import Trajectory
 
 if TYPE_CHECKING:
     from jaxtyping import Float
+
+Memories = dict[str, dict[str, Any]]
+"""Each channel's `Trace.memory`, by its name."""
 
 REVISION = 1
 """Raise it with any change that alters the scores of all channels: thresholds belong to it."""
@@ -34,6 +38,8 @@ class Readout:
     robot: RobotSpec
     channels: Sequence[Channel]
     scales: Scales
+    rest: int = 0
+    """For a pooled score, the ticks of rest that are put before an episode, so that it is scored at once."""
 
     @classmethod
     def open(
@@ -43,18 +49,32 @@ class Readout:
         views: tuple[str, ...],
         robot: RobotSpec,
         scales: Scales,
+        rest: int,
     ) -> Readout:
         """Of a run or a bundle. `scales` are those of the held-out demonstrations."""
         channels, fitted = load_channels(folder, kinds, views)
-        return cls(views, robot, channels, Scales((), fitted)).with_scales(scales)
+        return cls(views, robot, channels, Scales((), fitted), rest).with_scales(scales)
 
     def with_scales(self, scales: Scales) -> Readout:
         return replace(self, scales=replace(scales, channels=self.scales.channels | scales.channels))
 
     @property
     def history(self) -> int:
-        """A score depends on no more than these last ticks and windows."""
-        return max((channel.history for channel in self.channels), default=1)
+        """A score depends on no more than these last ticks and windows, and on the channels' memory."""
+        longest = max((channel.history for channel in self.channels), default=1)
+        return (max(longest, max(LAGS) + 1) if self.reads_pose else longest) + self.pooled
+
+    @property
+    def pooled(self) -> bool:
+        return self.rest > 0
+
+    @property
+    def reads_pose(self) -> bool:
+        return any(channel.reads_pose for channel in self.channels)
+
+    @property
+    def gives_done(self) -> bool:
+        return any(type(channel).done is not Channel.done for channel in self.channels)
 
     @cached_property
     def names(self) -> dict[str, Channel | None]:
@@ -68,25 +88,46 @@ class Readout:
         }
 
     def read(
-        self, trajectory: Trajectory, evidence: Evidence, steps: int | None = None, start: int = 0
+        self,
+        trajectory: Trajectory,
+        evidence: Evidence,
+        steps: int | None = None,
+        start: int = 0,
+        memories: Memories | None = None,
     ) -> Reading:
-        """Of the last `steps`, or of all that have evidence. `start` ticks came before the trajectory."""
+        """Of the last `steps`, or of all that have evidence.
+
+        `start` ticks came before the trajectory, and `memories` has followed those before the steps.
+        """
         if not self.channels:
             return self._sums(evidence.surprise[-(steps or len(evidence.surprise)) :])
         reading, trace = Reading({}, {}), self._trace(trajectory, evidence, steps, start)
         for channel in self.channels:
-            raw = read_channel(channel, trace, self.views)
+            memory = {} if memories is None else memories.setdefault(channel.name, {})
+            raw = read_channel(channel, trace._replace(memory=memory), self.views)
             reading.patches.update(raw.patches)
+            reading = reading._replace(done=raw.done) if reading.done is None else reading
+            weight = 1.0 if self.pooled else channel.weight
             for name, values in raw.levels.items():
                 centre, unit = self.scales.channels[name]
-                reading.levels[name] = channel.weight * (values - centre) / max(unit, channel.least_unit)
+                reading.levels[name] = weight * (values - centre) / max(unit, channel.least_unit)
         return reading
 
-    def explain(self, name: str, trajectory: Trajectory, evidence: Evidence, start: int = 0) -> str:
-        """Why the level `name` is high at the last tick."""
+    def explain(
+        self,
+        name: str,
+        trajectory: Trajectory,
+        evidence: Evidence,
+        start: int = 0,
+        memories: Memories | None = None,
+    ) -> str:
+        """Why the level `name` is high at the last tick. `memories` are as that tick's `read` left them."""
         if (channel := self.names[name]) is None:
             return "The view as a whole surprised the detector."
-        return channel.explain(self._trace(trajectory, evidence, 1, start))
+        trace = self._trace(trajectory, evidence, None, start)
+        if memories is None:
+            return explanation(channel, trace, self.views)
+        return channel.explain(trace._replace(steps=1, memory=memories[channel.name]))
 
     def scaled_on(self, held_out: Sequence[tuple[Trajectory, Evidence]]) -> Scales:
         """Refuses a channel that would read otherwise on the robot."""
@@ -102,7 +143,11 @@ class Readout:
 
     def _trace(self, trajectory: Trajectory, evidence: Evidence, steps: int | None, start: int) -> Trace:
         usual = np.reshape(self.scales.patches, evidence.surprise.shape[1:])
-        return Trace(trajectory, evidence.evened / usual, self.robot, steps or len(evidence.surprise), start)
+        trajectory = trajectory.from_rest(self.rest, self.robot) if self.rest else trajectory
+        pose = None if evidence.pose is None else PoseEvidence.unpacked(evidence.pose)
+        return Trace(
+            trajectory, evidence.evened / usual, self.robot, steps or len(evidence.surprise), {}, pose, start
+        )
 
     def _sums(self, surprise: Float[np.ndarray, "step camera rows columns"]) -> Reading:
         usual = np.reshape(self.scales.patches, surprise.shape[1:]).sum(axis=(1, 2))

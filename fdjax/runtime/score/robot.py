@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Degrees, radians, fractions and encoder ticks differ by 11 times or more; another workspace by far less.
 _UNIT_FACTOR = 8.0
+_GRIPPER = re.compile(r"grip|jaw|finger", re.IGNORECASE)
 _CAMERA_PREFIX = re.compile(r"^(observation\.images\.|observation\.|video\.)")
 
 
@@ -70,6 +71,11 @@ def other_units(
 def plain_names(names: Iterable[str]) -> list[str]:
     """LeRobot has called the same joint `main_gripper` and `gripper.pos`."""
     return [name.removeprefix("main_").removesuffix(".pos") for name in names]
+
+
+def grippers(names: Sequence[str]) -> list[int]:
+    """The places of those that are named like one."""
+    return [index for index, name in enumerate(names) if _GRIPPER.search(name)]
 
 
 def short_name(camera: str) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .pose import PoseEvidence
 from .robot import RobotSpec
 from .trajectory import Trajectory
 
@@ -23,6 +25,8 @@ class Evidence(NamedTuple):
     """Not negative. Its sum over a camera's patches is the method's published score."""
     log_std: Float[Any, "*batch camera"]
     """The mean log of the standard deviation that the forecast allowed; 0 for a model without one."""
+    pose: Float[Any, "*batch value"] | None = None
+    """The pose model's output, which fdjax adds to a detector's."""
 
     @classmethod
     def of(cls, error: Float[Any, "camera rows columns channel"]) -> Evidence:
@@ -39,7 +43,14 @@ class Evidence(NamedTuple):
         return self.surprise.astype(np.float64) * np.exp(2 * _EVENING * self.log_std)[..., None, None]
 
     def between(self, start: int, stop: int) -> Evidence:
-        return Evidence(self.surprise[start:stop], self.log_std[start:stop])
+        pose = None if self.pose is None else self.pose[start:stop]
+        return Evidence(self.surprise[start:stop], self.log_std[start:stop], pose)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Evidence]) -> Evidence:
+        surprise, log_std, pose = zip(*parts, strict=True)
+        poses = None if pose[0] is None else np.concatenate(pose)
+        return cls(np.concatenate(surprise), np.concatenate(log_std), poses)
 
 
 class Trace(NamedTuple):
@@ -51,6 +62,10 @@ class Trace(NamedTuple):
     robot: RobotSpec
     steps: int
     """How many of the last ticks need a value."""
+    memory: dict[str, Any]
+    """The channel's own, for one episode. It starts empty, and so it does again after a hold."""
+    pose: PoseEvidence | None = None
+    """The pose model's, of the same ticks as `surprise`, if a channel reads it."""
     start: int = 0
     """How many of the episode's ticks came before `trajectory`."""
     demonstration: int | None = None
@@ -82,3 +97,13 @@ def worst(
     """The mean of the highest patches."""
     ordered = np.sort(patches.reshape(*patches.shape[:2], -1))
     return ordered[..., -max(round(share * ordered.shape[-1]), 1) :].mean(axis=-1, dtype=np.float64)
+
+
+def whereabouts(patches: Float[np.ndarray, "rows columns"]) -> str:
+    """Where in the picture the highest patch lies, as in "the upper left"."""
+    row, column = (
+        int(3 * (place + 0.5) / side)
+        for place, side in zip(np.unravel_index(patches.argmax(), patches.shape), patches.shape, strict=True)
+    )
+    words = ("upper", "", "lower")[row], ("left", "", "right")[column]
+    return f"the {' '.join(filter(None, words)) or 'middle'}{' part' if words[0] and not words[1] else ''}"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .actions import action_features
+from .pose import pose_features
 from .robot import RobotSpec
 from .trajectory import Trajectory
 
@@ -22,10 +23,17 @@ class Window(NamedTuple):
     following: Float[Any, "*batch camera rows columns channel"]
     """The frame just after the history."""
     target: Float[Any, "*batch camera rows columns channel"]
+    pose: Float[Any, "*batch pose"] | None = None
+    """The pose model's features at the target, where that model scores too."""
 
 
 def cut_windows(
-    trajectory: Trajectory, starts: Int[np.ndarray, "*batch"], history: int, horizon: int, robot: RobotSpec
+    trajectory: Trajectory,
+    starts: Int[np.ndarray, "*batch"],
+    history: int,
+    horizon: int,
+    robot: RobotSpec,
+    pose: bool = False,
 ) -> Window:
     past = starts[..., None] + np.arange(history)
     anchor = past[..., -1]
@@ -40,4 +48,5 @@ def cut_windows(
         actions=action_features(commands, trajectory.origins[anchor], np.array(robot.action_scale)),
         following=latents(anchor + 1),
         target=latents(target),
+        pose=pose_features(trajectory, np.asarray(target), robot) if pose else None,
     )

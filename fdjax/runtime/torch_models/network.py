@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from ..bundle.folder import Bundle
+from ..bundle.folder import POSE_MODEL, Bundle
 from ..errors import UserError
 from ..plugins import import_named, is_outside
 from ..score.trace import Evidence
 from ..score.windows import Window
 from .encoder import TrunkModel, VaeEncoder
 from .layers import Weights
+from .pose_model import PoseModel
 from .world_model import WorldModel
 
 if TYPE_CHECKING:
@@ -36,7 +37,9 @@ class Network:
             self._vae = VaeEncoder(vae, shape)
             build = import_named(shape.torch_model) if is_outside(shape.torch_model) else WorldModel
             self._model = build(model, shape)
-        for weights in (trunk, vae, model):
+            pose = Weights(bundle.tensors(POSE_MODEL) if bundle.has(POSE_MODEL) else {}, self.device)
+            self._pose = PoseModel(pose) if bundle.has(POSE_MODEL) else None
+        for weights in (trunk, vae, model, pose):
             weights.check_spent()
 
     def embed(self, frames: Sequence[np.ndarray]) -> Float[np.ndarray, "frame rows columns channel"]:
@@ -55,6 +58,8 @@ class Network:
             inputs = (window.history, window.actions, window.target)
             found = self._model(*map(self._tensor, inputs))
             parts = found if isinstance(found, tuple) else (found, found.new_zeros(len(found)))
+            if self._pose is not None and window.pose is not None:
+                parts = (*parts, self._pose(self._tensor(window.target), self._tensor(window.pose)))
             return Evidence(*(part.cpu().numpy().copy() for part in parts))
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:

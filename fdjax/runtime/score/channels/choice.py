@@ -14,7 +14,7 @@ from ...plugins import OUTSIDE_NAME, code_digest, import_class, is_outside
 from .protocol import Channel
 
 DEFAULT = "default"
-"""Stands for the built-in channels."""
+"""Stands for the built-in channels that pay across scenes."""
 
 _TAKEN = re.compile(r"progress|probe(-\d+)?|unscored|.*:.*|\s*")
 
@@ -33,7 +33,8 @@ def built_in() -> dict[str, type[Channel]]:
 
 def expanded(names: Iterable[str]) -> tuple[str, ...]:
     """With `default` spelled out, and each name once. Imports no outside code."""
-    spelled = [name for given in names for name in (built_in() if given == DEFAULT else [given])]
+    defaults = [name for name, kind in built_in().items() if kind.default]
+    spelled = [name for given in names for name in (defaults if given == DEFAULT else [given])]
     for name in spelled:
         if name not in built_in() and not OUTSIDE_NAME.fullmatch(name):
             raise UserError(

@@ -90,6 +90,7 @@ class Stall(_Dynamics):
     """How little ground the joints covered lately; 0 at the usual pace."""
 
     name, history, weight, least_unit = "stall", _STALL_TICKS + 2, 0.85, 1.5
+    default = False
 
     def read(self, trace: Trace) -> Float[np.ndarray, "tick"]:
         extent = self._extent(trace.trajectory, _STALL_TICKS) / np.arange(_STALL_TICKS).std()
@@ -103,6 +104,7 @@ class Dither(_Dynamics):
     """How long a way the joints went for the ground that they covered."""
 
     name, history, weight, least_unit = "dither", _DITHER_TICKS + 2, 0.7, 1.0
+    default = False
 
     def read(self, trace: Trace) -> Float[np.ndarray, "tick"]:
         way = recent(self._travel(trace.trajectory), _DITHER_TICKS).sum(axis=-1)

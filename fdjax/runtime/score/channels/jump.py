@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..trace import Trace, recent, worst
+from ..trace import Trace, recent, whereabouts, worst
 from .protocol import Channel, PatchValues
 
 if TYPE_CHECKING:
@@ -24,7 +24,8 @@ class Jump(Channel):
         return PatchValues(worst(sudden, _JUMP_SHARE), np.maximum(sudden, 0))
 
     def explain(self, trace: Trace) -> str:
-        return "Part of the view changed from one frame to the next, faster than anything moves."
+        where = whereabouts(self.read(trace).newest)
+        return f"The view changed from one frame to the next, most in {where}, faster than anything moves."
 
 
 def _jumps(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..trace import Trace, first_trusted
+from ..trace import Trace, first_trusted, whereabouts
 from ..trajectory import Trajectory
 from .protocol import Channel, Demonstrations, PatchValues
 
@@ -37,7 +37,7 @@ class MemoryBank:
 
     @classmethod
     def fit(cls, demonstrations: Demonstrations) -> MemoryBank:
-        recorded, relit, robot = demonstrations
+        recorded, relit, robot, _ = demonstrations
         groups = [(trajectory, *copies) for trajectory, copies in zip(recorded, relit, strict=True)]
         trajectories = [trajectory for group in groups for trajectory in group]
         owners = [index for index, group in enumerate(groups) for _ in group]
@@ -116,13 +116,14 @@ class UnfamiliarView(Channel):
         return self.bank.novelty(trace.trajectory, ticks, trace.demonstration)
 
     def explain(self, trace: Trace) -> str:
-        return "No demonstration saw this view from this pose."
+        where = whereabouts(self.read(trace).newest)
+        return f"No demonstration saw this view from this pose. It differs most in {where}."
 
 
 class UnfamiliarScene(UnfamiliarView):
     """Episodes begin much alike, so another scene stands out there far more than in the thick of the task."""
 
-    name, weight = "unfamiliar scene", 0.92
+    name, weight, default = "unfamiliar scene", 0.92, False
 
     def read(self, trace: Trace) -> PatchValues:
         trajectory = trace.trajectory

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from ..pose import PoseEvidence
 from ..robot import RobotSpec
 from ..trace import Trace
 from ..trajectory import Trajectory
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
+    from jaxtyping import Bool, Float
 
 
 class Demonstrations(NamedTuple):
@@ -24,6 +25,8 @@ class Demonstrations(NamedTuple):
     relit: Sequence[Sequence[Trajectory]]
     """For each of those, its copies in other light."""
     robot: RobotSpec
+    poses: Sequence[PoseEvidence] = ()
+    """For a channel that `reads_pose`: each trajectory's, out of fold, at the ticks that get a score."""
 
 
 class PatchValues(NamedTuple):
@@ -32,6 +35,11 @@ class PatchValues(NamedTuple):
     values: Float[np.ndarray, "tick camera"]
     patches: Float[np.ndarray, "tick camera rows columns"]
     """Each patch's part in the value. Not negative."""
+
+    @property
+    def newest(self) -> Float[np.ndarray, "rows columns"]:
+        """The last tick's patches, of the camera with the highest value."""
+        return self.patches[-1, self.values[-1].argmax()]
 
 
 class Channel(ABC):
@@ -44,11 +52,15 @@ class Channel(ABC):
     name: ClassVar[str]
     """In alarms and in the scores file."""
     history: ClassVar[int]
-    """How many of the last ticks a value depends on, its own included."""
+    """How many of the last ticks `read` needs, the newest included. Anything older goes in `Trace.memory`."""
     revision: ClassVar[int] = 1
     """Raise it when `read` can no longer use what an earlier `fit` gave."""
     weight: ClassVar[float] = 1.0
-    """Multiplies the scaled values."""
+    """Multiplies the scaled values under `score.readout channels`. A pooled score has no weights."""
+    default: ClassVar[bool] = True
+    """Whether a built-in channel is among those that `default` stands for."""
+    reads_pose: ClassVar[bool] = False
+    """Whether it needs `Trace.pose`."""
     least_unit: ClassVar[float] = 1e-6
     """The floor of the scale, which keeps a channel that never stirred from alarming on a trifle."""
     scaled_on: ClassVar[Literal["held_out", "training"]] = "held_out"
@@ -76,4 +88,8 @@ class Channel(ABC):
 
     @abstractmethod
     def explain(self, trace: Trace) -> str:
-        """A sentence on why the value of the last tick is high."""
+        """A sentence on why the value of the last tick is high. It follows a `read` up to that tick."""
+
+    def done(self, trace: Trace) -> Bool[np.ndarray, "step"] | None:
+        """Whether the task is done at each step of the last `read`, if the channel can tell."""
+        return None

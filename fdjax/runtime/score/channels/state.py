@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from safetensors.numpy import save
 
 from ...errors import UserError
 from ..migrations import FORMAT_2_CHANNELS, FORMAT_2_REFERENCE, reference_part
-from ..reading import check_live, fit_scales
+from ..reading import check_live, explanation, fit_scales
 from ..scales import Scale
 from ..trace import Trace
 from .choice import family_of, outside_code
@@ -48,8 +49,10 @@ def fitted_state(
         raise UserError(f"The channel {kinds[0].name!r} gave {odd[0]!r}, which is no array of numbers.")
     nothing = np.zeros((0, len(views), *demonstrations.trajectories[0].latents[0].shape[1:3]))
     traces = [
-        Trace(trajectory, nothing, demonstrations.robot, len(trajectory.states) - lead, demonstration=index)
-        for index, trajectory in enumerate(demonstrations.trajectories)
+        Trace(trajectory, nothing, demonstrations.robot, len(trajectory.states) - lead, {}, pose, 0, index)
+        for index, (trajectory, pose) in enumerate(
+            zip_longest(demonstrations.trajectories, demonstrations.poses)
+        )
     ]
     scales: dict[str, Scale] = {}
     for kind in kinds:
@@ -66,7 +69,7 @@ def _try_out(channel: Channel, trace: Trace, views: Sequence[str]) -> None:
     trace = trace._replace(surprise=surprise, demonstration=None)
     fit_scales(channel, [trace], views)
     check_live(channel, trace, views)
-    channel.explain(trace._replace(steps=1))
+    explanation(channel, trace, views)
 
 
 def own_state_path(folder: Path, kind: type[Channel]) -> Path:

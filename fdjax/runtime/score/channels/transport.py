@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..trace import Trace, recent, worst
+from ..trace import Trace, recent, whereabouts, worst
 from .protocol import Channel, PatchValues
 
 _WORST_SHARE = 1 / 16
@@ -13,6 +13,7 @@ _PATCH_FLOOR = 0.3
 
 class WholeView(Channel):
     name, history, weight, least_unit = "whole view", 2, 0.8, 0.1
+    default = False
 
     def read(self, trace: Trace) -> PatchValues:
         # An event surprises every window that spans it; a glitch in one frame does not last two steps.
@@ -31,4 +32,5 @@ class WorstPatches(Channel):
         return PatchValues(worst(lasting, _WORST_SHARE), np.exp(lasting) - _PATCH_FLOOR)
 
     def explain(self, trace: Trace) -> str:
-        return "A small part of the view did not follow the commands."
+        patches = self.read(trace).newest
+        return f"A small part of the view, in {whereabouts(patches)}, did not follow the commands."

@@ -1,0 +1,80 @@
+"""What a threshold can catch, by faults injected into the successes that gave it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from fdjax.data.episodes import Episode
+from fdjax.runtime.score.calibration import Calibration, Success, by_task, peak_under, suspects
+from fdjax.scoring.batch_scorer import BatchScorer
+from fdjax.scoring.replay import by_fault, replays
+
+_HOSTS = 6
+_BLIND_BELOW = 0.5
+_MOST_LOSS = 0.25
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Coverage:
+    caught: Mapping[str, float]
+    """The share of each injected fault that crosses the threshold."""
+    blind: bool
+    """It catches under half of them all, or a few outlying successes cost it over a quarter."""
+
+    def __str__(self) -> str:
+        weak = [f"{name.replace('_', ' ')} {share:.0%}" for name, share in self.caught.items() if share < 0.8]
+        subject = "The threshold is blind: it" if self.blind else "The threshold"
+        misses = f" It is weak on these: {', '.join(weak)}." if weak else ""
+        return f"{subject} catches {fmean(self.caught.values()):.0%} of the injected faults.{misses}"
+
+
+def coverage_of(
+    scorer: BatchScorer, episodes: Sequence[Episode], successes: Sequence[Success], calibration: Calibration
+) -> Coverage:
+    """The faults go into the successes of middling peak, which are the least likely to be mislabelled."""
+    peaks = [peak_under(item, calibration.threshold(item.task)) for item in successes]
+    order = sorted(range(len(peaks)), key=peaks.__getitem__)
+    middle = order[max(len(order) - _HOSTS, 0) // 2 :][:_HOSTS]
+    groups = by_fault(list(replays(scorer, [episodes[place] for place in middle])))
+
+    def caught(rule: Calibration) -> dict[str, float]:
+        return {
+            fault: fmean(item.is_caught(rule.threshold(item.task)) for item in group)
+            for fault, group in groups.items()
+        }
+
+    shares = caught(calibration)
+    share, possible = (
+        fmean(shares.values()),
+        fmean(caught(_without_suspects(successes, calibration)).values()),
+    )
+    return Coverage(shares, share < _BLIND_BELOW or possible - share > _MOST_LOSS)
+
+
+def culprits(successes: Sequence[Success], calibration: Calibration) -> str:
+    """A clause on the successes that lift the threshold, and the channel that peaks in each."""
+    outlying = {
+        number
+        for task, group in by_task(successes, calibration.per_task).items()
+        for number in suspects(group, calibration.threshold(task))
+    }
+    highest = sorted(successes, key=lambda item: -peak_under(item, calibration.threshold(item.task)))
+    clauses = []
+    for item in [item for item in highest if item.number in outlying] or highest[:_NAMED]:
+        combined = item.under(calibration.threshold(item.task))
+        assert combined is not None
+        step = int(combined.scores.argmax())
+        clauses.append(f"episode {item.number} ({combined.top[step]}, {combined.scores[step]:.3g})")
+    return ", ".join(clauses)
+
+
+def _without_suspects(successes: Sequence[Success], calibration: Calibration) -> Calibration:
+    """No higher than the highest of the other peaks. It has no bound, and is only for comparison."""
+    thresholds = {}
+    for task, group in by_task(successes, calibration.per_task).items():
+        threshold = calibration.threshold(task)
+        outlying = () if calibration.band else suspects(group, threshold)
+        others = max(peak_under(item, threshold) for item in group if item.number not in outlying)
+        thresholds[task] = replace(threshold, height=min(threshold.height, others)) if outlying else threshold
+    return replace(calibration, thresholds=thresholds)

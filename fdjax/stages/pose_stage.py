@@ -1,0 +1,140 @@
+"""The stage of training that gives the pose model, from single ticks of cached latents."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from jaxtyping import Float, Float16, Int
+
+from fdjax.cluster import hosts
+from fdjax.cluster.devices import data_mesh
+from fdjax.data.windows.augment import retimed
+from fdjax.detectors.world_model.pose_model import FOLDS, PoseExample, batch_pose_loss, out_of_fold
+from fdjax.nn.weights import initialised, tensors_of
+from fdjax.runs.folder import CameraModel
+from fdjax.runs.tensor_files import write_tensors
+from fdjax.runtime.bundle.folder import POSE_MODEL
+from fdjax.runtime.score.channels.protocol import Demonstrations
+from fdjax.runtime.score.course import phases, usual_move
+from fdjax.runtime.score.pose import PoseEvidence, pose_features
+from fdjax.runtime.score.trajectory import Trajectory
+from fdjax.stages.embedding import Embedding
+from fdjax.stages.selection import Selection
+from fdjax.stages.sharing import own_places
+from fdjax.stages.survey import Demonstration
+from fdjax.training.inference import Inference
+from fdjax.training.loop import Fit, fit
+
+_log = logging.getLogger(__name__)
+
+_MAX_BYTES = 512 * 2**20
+_HELD_OUT_EPISODES = 8
+_LONGEST_REST = 25
+_ENDING = (0.88, 0.95)
+_CHUNK = 256
+
+
+@dataclass(frozen=True)
+class _Ticks:
+    """Examples in memory. Those of a rest share one view."""
+
+    views: Float16[np.ndarray, "view camera rows columns channel"]
+    shown: Int[np.ndarray, "tick"]
+    targets: Float[np.ndarray, "tick value"]
+    folds: Int[np.ndarray, "tick"]
+
+    def batches(self, seed: int, size: int, start: int, stop: int) -> Iterator[PoseExample]:
+        """This host's share. Batch k is a function of the seed and k alone."""
+        for number in range(start, stop):
+            ticks = np.random.default_rng((seed, number)).integers(len(self.shown), size=size)[
+                own_places(size)
+            ]
+            yield PoseExample(self.views[self.shown[ticks]], self.targets[ticks], self.folds[ticks])
+
+
+def lacks_pose_model(run: CameraModel) -> bool:
+    return any(kind.reads_pose for kind in run.fitted_channels) and not run.tensor_file(POSE_MODEL).is_file()
+
+
+def fit_pose_model(embedding: Embedding, selection: Selection, parent: CameraModel | None) -> None:
+    """Leave it in the run. It starts from the `parent`'s, if that has one."""
+    run, settings = embedding.run, embedding.run.settings
+    parts = data_mesh().size * settings.pose.accumulate
+    steps, size = min(settings.pose.steps, settings.train.steps), -(-settings.pose.batch // parts) * parts
+    inherits = parent and parent.tensor_file(POSE_MODEL).is_file()
+    model = parent.pose_model() if parent and inherits else initialised(run.build_pose_model, settings.seed)
+    trained, held_out = (
+        partial(_ticks(embedding, items).batches, settings.seed, size)
+        for items in (selection.trained, selection.held_out[:_HELD_OUT_EPISODES])
+    )
+    stage = Fit(
+        "pose model",
+        settings.pose.model_copy(update={"steps": steps, "batch": size}),
+        settings.seed,
+        trained,
+        held_out,
+        run.folder / "checkpoints" / POSE_MODEL,
+        run.folder / "logs" / POSE_MODEL,
+        cluster=settings.cluster,
+    )
+    _log.info("The pose model's held-out loss is %.4g.", fit(model, batch_pose_loss, stage))
+    if hosts.leading():
+        write_tensors(run.tensor_file(POSE_MODEL), tensors_of(model))
+
+
+def with_poses(run: CameraModel, demonstrations: Demonstrations) -> Demonstrations:
+    """As they are scored, relit copies too, with what the regressor that never saw each makes of it."""
+    lead, robot, count = run.windowing.lead, demonstrations.robot, len(demonstrations.trajectories)
+    kernel, trajectories, poses = Inference(run.pose_model(), out_of_fold, _CHUNK), [], []
+    for index, (own, copies) in enumerate(
+        zip(demonstrations.trajectories, demonstrations.relit, strict=True)
+    ):
+        for trajectory in (each.from_rest(lead, robot) for each in (own, *copies)):
+            ticks = np.arange(lead, len(trajectory.states))
+            targets = np.pad(pose_features(trajectory, ticks, robot), ((0, 0), (0, 2)))
+            whole = PoseExample(_views(trajectory)[lead:], targets, _folds(index, count, len(ticks)))
+            chunks = (
+                PoseExample(*(part[at : at + _CHUNK] for part in whole))
+                for at in range(0, len(ticks), _CHUNK)
+            )
+            trajectories.append(trajectory)
+            poses.append(PoseEvidence.unpacked(np.concatenate(list(kernel(chunks)))))
+    return Demonstrations(trajectories, [()] * len(trajectories), robot, poses)
+
+
+def _ticks(embedding: Embedding, items: Sequence[Demonstration]) -> _Ticks:
+    """Of the first episodes, whose order is a shuffle. Each ends in a rest, as a policy's rollouts do."""
+    run, random = embedding.run, np.random.default_rng(embedding.run.settings.seed)
+    shape, robot = run.record.window, run.record.robot
+    view = shape.cameras, shape.rows, shape.columns, shape.channels
+    starts = np.cumsum([0, *(len(item.rows) * len(run.copies) for item in items)])
+    kept = items[: max(int(np.searchsorted(starts, _MAX_BYTES / (2 * np.prod(view)))) - 1, 1)]
+    views, parts = np.empty((starts[len(kept)], *view), np.float16), []
+    motions = [Trajectory((), *map(np.array, embedding.trajectory(item, 0).motion)) for item in kept]
+    motions = [motion.from_rest(1, robot) for motion in motions]
+    move = usual_move(motions, robot)
+    for index, (item, motion) in enumerate(zip(kept, motions, strict=True)):
+        length, phase = len(item.rows), phases(motion, robot, move)
+        spans = pairwise(range(starts[index], starts[index + 1] + 1, length))
+        for copy, (start, stop) in enumerate(spans):
+            views[start:stop] = _views(embedding.trajectory(item, copy))
+            ticks = np.minimum(np.arange(length + random.integers(_LONGEST_REST + 1)), length - 1)
+            features = pose_features(retimed(motion, ticks, robot), np.arange(1, len(ticks)), robot)
+            ticks = ticks[1:]
+            course = 2 * phase[ticks] - 1, np.interp(phase[ticks], _ENDING, (0, 1))
+            targets = np.column_stack([features, *course]).astype(np.float32)
+            parts.append((start + ticks, targets, _folds(index, len(items), length - 1)[ticks - 1]))
+    return _Ticks(views, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _views(trajectory: Trajectory) -> Float[np.ndarray, "tick camera rows columns channel"]:
+    return np.stack(trajectory.latents, axis=1)
+
+
+def _folds(episode: int, episodes: int, ticks: int) -> Int[np.ndarray, "ticks"]:
+    """By episode; where there are too few, by stretches of each."""
+    within = np.arange(ticks) * FOLDS // ticks if episodes < FOLDS else np.zeros(ticks, int)
+    return ((episode + within) % FOLDS).astype(np.int32)
