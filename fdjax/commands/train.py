@@ -28,11 +28,13 @@ from fdjax.runs.record import Record, read_record, write_record
 from fdjax.runs.tensor_files import write_tensors
 from fdjax.runtime.plugins import Plugins, add_plugins, check_allowed
 from fdjax.runtime.score.channels.choice import DEFAULT
+from fdjax.runtime.score.channels.obstruction import Obstruction
 from fdjax.scoring.run import Run
 from fdjax.stages import adaptation
 from fdjax.stages.channel_stage import demonstrations_of, fit_channels, unfitted_channels
 from fdjax.stages.detector_stage import fit_detector
 from fdjax.stages.embedding import Embedding
+from fdjax.stages.obstruction_stage import fit_obstruction
 from fdjax.stages.plan import plan_run, with_parts
 from fdjax.stages.pose_stage import fit_pose_model, lacks_pose_model
 from fdjax.stages.selection import Selection
@@ -98,8 +100,7 @@ def _train_camera_model(
         CameraModel(folder, plan.record, plan.record.settings).writing() as run,
         deterministic(settings.cluster.deterministic),
     ):
-        state = hosts.leading() and (run.finished, bool(unfitted_channels(run)), lacks_pose_model(run))
-        finished, unfitted, lacks_pose = hosts.gather(state)[0]
+        finished, unfitted, lacks_pose, lacks_obstruction = hosts.gather(hosts.leading() and _state(run))[0]
         if finished and not (unfitted or lacks_pose):
             _log.info("%s is already trained.", run)
             return _recorded(run, None)
@@ -110,9 +111,21 @@ def _train_camera_model(
         detector = None if finished else fit_detector(embedding, selection, parent)
         if lacks_pose:
             fit_pose_model(embedding, selection, parent)
+        obstruction = fit_obstruction(embedding, selection) if lacks_obstruction else None
         if hosts.leading():
-            fit_channels(run, demonstrations_of(embedding, selection))
+            fit_channels(run, demonstrations_of(embedding, selection), obstruction)
         return _recorded(run, None) if detector is None else _finished(embedding, selection, detector)
+
+
+def _state(run: CameraModel) -> tuple[bool, bool, bool, bool]:
+    """Whether it is finished, and whether it lacks a channel, the pose model and the classifier."""
+    unfitted = unfitted_channels(run)
+    return (
+        run.finished,
+        bool(unfitted),
+        lacks_pose_model(run),
+        any(issubclass(kind, Obstruction) for kind in unfitted),
+    )
 
 
 def _finished(embedding: Embedding, selection: Selection, detector: Detector) -> Record:

@@ -44,6 +44,7 @@ from fdjax.runtime.plugins import (
     check_allowed,
 )
 from fdjax.runtime.score.channels.choice import channel_classes, expanded
+from fdjax.runtime.score.channels.obstruction import Obstruction
 from fdjax.runtime.score.channels.protocol import Channel
 from fdjax.runtime.score.pose import feature_count
 from fdjax.runtime.score.trajectory import Trajectory
@@ -189,12 +190,12 @@ class CameraModel(RunFolder):
 
     @cached_property
     def fitted_channels(self) -> list[type[Channel]]:
-        """Whatever the readout. A detector that uses no channels is spared the pose model."""
+        """Whatever the readout. A detector that uses no channels is spared the costly ones."""
         used, named = (
             detector_class(self.settings).uses_channels,
             channel_classes(self.settings.score.channels),
         )
-        return [kind for kind in named if used or not kind.reads_pose]
+        return [kind for kind in named if used or not (kind.reads_pose or kind is Obstruction)]
 
     @cached_property
     def channels(self) -> list[type[Channel]]:

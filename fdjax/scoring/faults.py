@@ -7,10 +7,9 @@ from typing import Literal, NamedTuple, assert_never
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.ndimage import gaussian_filter
 
 from fdjax.data.episodes import Episode
-from fdjax.data.windows.augment import retimed, shifted
+from fdjax.data.windows.augment import blotted, retimed, shifted
 from fdjax.runs.encoder import CameraFrames, Encoder, Latents
 from fdjax.runtime.score.robot import RobotSpec, grippers
 from fdjax.runtime.score.trace import recent
@@ -144,9 +143,7 @@ def _smudged(centre: Float[np.ndarray, "2"], frame: np.ndarray) -> np.ndarray:
     """A round patch, blurred and hazy, that fades out at its rim."""
     side = len(frame)
     distance = np.linalg.norm(np.moveaxis(np.indices((side, side)), 0, -1) / side - centre, axis=-1)
-    cover = np.clip(4 * (1 - distance / _SMUDGE_RADIUS) + 0.5, 0, 1)[..., None]
-    hazy = 0.7 * gaussian_filter(frame.astype(np.float32), (side / 25, side / 25, 0)) + 0.3 * 160
-    return np.rint(cover * hazy + (1 - cover) * frame).astype(np.uint8)
+    return blotted(frame, np.clip(4 * (1 - distance / _SMUDGE_RADIUS) + 0.5, 0, 1), side / 25, 0.3, 160)
 
 
 def _hovering(own: Trajectory, onset: int, lasting: int, robot: RobotSpec) -> Trajectory:

@@ -135,6 +135,9 @@ class Scorer:
                 self._explain(result._replace(curve=curve), step),
             )
             curve = replace(curve, reason=why)
+        if curve.done is not None and curve.progress is None:
+            # The end of a failure often looks like that of a success.
+            curve = replace(curve, done=curve.done & ~np.logical_or.accumulate(alarms))
         return replace(curve, thresholds=levels, alarms=alarms)
 
     def _explain(self, scored: Scored, step: int) -> str:

@@ -3,9 +3,11 @@
 import jax
 import numpy as np
 
+from fdjax.nn.weights import Tensors
 from fdjax.runs.folder import CameraModel
 from fdjax.runtime.score.channels.choice import built_in, family_of
 from fdjax.runtime.score.channels.novelty import UnfamiliarView
+from fdjax.runtime.score.channels.obstruction import Obstruction
 from fdjax.runtime.score.channels.protocol import Channel, Demonstrations
 from fdjax.runtime.score.channels.state import fitted_state, own_state_path, read_state
 from fdjax.stages.embedding import Embedding
@@ -23,13 +25,16 @@ def unfitted_channels(run: CameraModel) -> list[type[Channel]]:
     return [kind for kind, state in states if not (state and state.serves(kind))]
 
 
-def fit_channels(run: CameraModel, demonstrations: Demonstrations) -> None:
+def fit_channels(
+    run: CameraModel, demonstrations: Demonstrations, obstruction: Tensors | None = None
+) -> None:
     """A family is fitted whole, so that choosing another of its channels later changes no stored file."""
     known = dict.fromkeys([*run.fitted_channels, *built_in().values()])
     for family in dict.fromkeys(map(family_of, unfitted_channels(run))):
         kinds = [kind for kind in known if family_of(kind) == family]
         given = with_poses(run, demonstrations) if any(kind.reads_pose for kind in kinds) else demonstrations
-        state = fitted_state(kinds, given, run.views, run.windowing.lead)
+        trained = obstruction if issubclass(kinds[0], Obstruction) else None
+        state = fitted_state(kinds, given, run.views, run.windowing.lead, trained)
         with atomic(own_state_path(run.folder, kinds[0])) as partial:
             partial.write_bytes(state.to_bytes())
 

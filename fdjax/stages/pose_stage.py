@@ -1,16 +1,13 @@
 """The stage of training that gives the pose model, from single ticks of cached latents."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from jaxtyping import Float, Float16, Int
 
 from fdjax.cluster import hosts
-from fdjax.cluster.devices import data_mesh
 from fdjax.data.windows.augment import retimed
 from fdjax.detectors.world_model.pose_model import FOLDS, PoseExample, batch_pose_loss, out_of_fold
 from fdjax.nn.weights import initialised, tensors_of
@@ -23,12 +20,9 @@ from fdjax.runtime.score.pose import PoseEvidence, pose_features
 from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.stages.embedding import Embedding
 from fdjax.stages.selection import Selection
-from fdjax.stages.sharing import own_places
+from fdjax.stages.side_models import drawn_batches, fit_side_model
 from fdjax.stages.survey import Demonstration
 from fdjax.training.inference import Inference
-from fdjax.training.loop import Fit, fit
-
-_log = logging.getLogger(__name__)
 
 _MAX_BYTES = 512 * 2**20
 _HELD_OUT_EPISODES = 8
@@ -47,11 +41,7 @@ class _Ticks:
     folds: Int[np.ndarray, "tick"]
 
     def batches(self, seed: int, size: int, start: int, stop: int) -> Iterator[PoseExample]:
-        """This host's share. Batch k is a function of the seed and k alone."""
-        for number in range(start, stop):
-            ticks = np.random.default_rng((seed, number)).integers(len(self.shown), size=size)[
-                own_places(size)
-            ]
+        for ticks in drawn_batches(np.ones(len(self.shown)), seed, size, start, stop):
             yield PoseExample(self.views[self.shown[ticks]], self.targets[ticks], self.folds[ticks])
 
 
@@ -62,25 +52,13 @@ def lacks_pose_model(run: CameraModel) -> bool:
 def fit_pose_model(embedding: Embedding, selection: Selection, parent: CameraModel | None) -> None:
     """Leave it in the run. It starts from the `parent`'s, if that has one."""
     run, settings = embedding.run, embedding.run.settings
-    parts = data_mesh().size * settings.pose.accumulate
-    steps, size = min(settings.pose.steps, settings.train.steps), -(-settings.pose.batch // parts) * parts
     inherits = parent and parent.tensor_file(POSE_MODEL).is_file()
     model = parent.pose_model() if parent and inherits else initialised(run.build_pose_model, settings.seed)
     trained, held_out = (
-        partial(_ticks(embedding, items).batches, settings.seed, size)
+        _ticks(embedding, items).batches
         for items in (selection.trained, selection.held_out[:_HELD_OUT_EPISODES])
     )
-    stage = Fit(
-        "pose model",
-        settings.pose.model_copy(update={"steps": steps, "batch": size}),
-        settings.seed,
-        trained,
-        held_out,
-        run.folder / "checkpoints" / POSE_MODEL,
-        run.folder / "logs" / POSE_MODEL,
-        cluster=settings.cluster,
-    )
-    _log.info("The pose model's held-out loss is %.4g.", fit(model, batch_pose_loss, stage))
+    fit_side_model(run, "pose model", model, batch_pose_loss, settings.pose, trained, held_out)
     if hosts.leading():
         write_tensors(run.tensor_file(POSE_MODEL), tensors_of(model))
 

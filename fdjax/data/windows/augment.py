@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+from scipy.ndimage import gaussian_filter
 
 from fdjax.data.formats.video import Image
 from fdjax.data.windows.trajectories import Windowing
@@ -109,3 +111,23 @@ def shifted(shares: Float[np.ndarray, "2"], image: Image) -> Image:
         for side, share in zip(image.shape[:2], shares, strict=True)
     )
     return image[rows][:, columns]
+
+
+def obstructed(image: Image, random: np.random.Generator) -> tuple[Image, Float[np.ndarray, "height width"]]:
+    """Behind a blot that blurs and hides it more or less, and how far the blot covers each pixel."""
+    side, angle = len(image), random.uniform(0, np.pi)
+    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    places = np.moveaxis(np.indices(image.shape[:2]), 0, -1) / side - random.uniform(0.1, 0.9, 2)
+    distance = np.linalg.norm(places @ turn / random.uniform(0.18, 0.5, 2), random.choice([2, 4]), axis=-1)
+    cover = np.clip((1 - distance) * random.choice([2, 5, 30]) + 0.5, 0, 1)
+    colour = image.mean(axis=(0, 1)) if random.random() < 0.5 else random.uniform(0, 255)
+    blur, opacity = side * random.uniform(0.03, 0.09), random.uniform(0.15, 1)
+    return blotted(image, cover, blur, opacity, colour + random.normal(0, 12, 3)), cover
+
+
+def blotted(
+    image: Image, cover: Float[np.ndarray, "height width"], blur: float, opacity: float, colour: ArrayLike
+) -> Image:
+    blurred = gaussian_filter(image.astype(np.float32), (blur, blur, 0))
+    blot = (1 - opacity) * blurred + opacity * np.asarray(colour)
+    return np.rint(np.clip(image + cover[..., None] * (blot - image), 0, 255)).astype(np.uint8)

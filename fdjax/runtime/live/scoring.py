@@ -46,6 +46,7 @@ class Scoring:
         self._camera = _CameraScoring(bundle, network, views) if network else None
         self._threshold, self._step, self._pooled = threshold, 0, bundle.manifest.pooled
         self._before: Combined | None = None
+        self._alarmed = False
 
     def tick(self, sight: Sight, interval: Interval | None) -> Verdict | None:
         """None until the camera model has a window. A tick without an `interval` begins its history anew."""
@@ -53,7 +54,7 @@ class Scoring:
         features = {name: vector[None] for name, vector in sight.features.items()}
         members = self._members.member_scores(Ticks(latents, sight.state[None], features))
         if self._camera and reading is None:
-            self._before = None
+            self._before, self._alarmed = None, False
             return None
         levels, progress, done = self._ensemble.fuse(members, reading)
         units = self._threshold.units if self._threshold else ()
@@ -84,7 +85,9 @@ class Scoring:
             if alarm
             else ""
         )
-        return replace(verdict, alarm=alarm, threshold=level, reason=reason)
+        self._alarmed |= alarm
+        done = verdict.done and not (self._alarmed and verdict.progress is None)
+        return replace(verdict, done=done, alarm=alarm, threshold=level, reason=reason)
 
     def _explain(self, name: str) -> str:
         if self._camera is None or name in self._ensemble.members:

@@ -21,10 +21,11 @@ MOVE_TICKS = 3
 _RADIUS = 0.75
 _CREDIT_TICKS = 10.0
 _MARKERS_TO_BEGIN = 3
-_WAITING_RATE = 0.1
+_SLOW_RATE = 0.1
 _LEAST_SHARE = 0.5
 _MOST_SHARE = 3.0
-_SURE_ENDING = 0.5
+_SURE_ENDING = 0.3
+_LATE = (0.65, 0.8)
 
 
 class Standing(NamedTuple):
@@ -79,13 +80,15 @@ class Course:
         """Over the last `trace.steps` ticks, which `markers` has not yet seen."""
         places = _places(trace.trajectory, pose, trace.robot)[-trace.steps :]
         ending = np.clip(_steadied(pose.ending)[-trace.steps :] / _SURE_ENDING, 0, 1)
+        # A policy may achieve the task, and stop short of the pose in which the demonstrations ended.
+        rates = np.interp(_steadied(pose.phase)[-trace.steps :], _LATE, (1, _SLOW_RATE))
         lost, done, waiting = np.zeros((3, trace.steps))
         for step, place in enumerate(places):
             if len(markers.places) < self.most and markers.drop(place, _RADIUS * self.move):
                 markers.lost = max(markers.lost - _CREDIT_TICKS, 0)
             count = np.inf if markers.resumed else len(markers.places)
             done[step], waiting[step] = ending[step] * (count >= self.least), count < _MARKERS_TO_BEGIN
-            markers.lost += _WAITING_RATE if waiting[step] else 1 - done[step]
+            markers.lost += _SLOW_RATE if waiting[step] else rates[step] * (1 - done[step])
             lost[step] = markers.lost
         resting = 1 - _moving(trace.trajectory, trace.robot, self.move)[-trace.steps :]
         return Standing(lost, done, resting * np.maximum(done, waiting))

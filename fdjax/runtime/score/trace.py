@@ -77,6 +77,17 @@ def recent(values: Float[np.ndarray, "tick ..."], count: int) -> Float[np.ndarra
     return sliding_window_view(np.concatenate([values[:1].repeat(count - 1, axis=0), values]), count, axis=0)
 
 
+def running_mean(
+    values: Float[np.ndarray, "step *rest"], ticks: int, memory: dict[str, Any]
+) -> Float[np.ndarray, "step *rest"]:
+    """Exponential, with a time constant of `ticks`. It starts from 0, and goes on from `memory["mean"]`."""
+    means, mean = np.empty(values.shape), memory.get("mean", 0.0)
+    for step, newest in enumerate(values):
+        mean = means[step] = mean + (newest - mean) / ticks
+    memory["mean"] = mean
+    return means
+
+
 def last(values: Float[np.ndarray, "tick *rest"], steps: int) -> Float[np.ndarray, "steps *rest"]:
     """With zeros in front, if the trajectory is too short to have that many."""
     return np.concatenate([np.zeros((max(steps - len(values), 0), *values.shape[1:])), values[-steps:]])

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..course import MOVE_TICKS, Course, Markers, Standing
 from ..pose import LAGS, PoseEvidence, misfit
-from ..trace import Trace, recent
+from ..trace import Trace, recent, root_mean_square, running_mean
 from .protocol import Channel, Demonstrations
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _OFFSET_TICKS = 6
 _SURPRISE_TICKS = 16
 _LONGEST_NOISE = 2.0
-_DONE = 0.8
 
 
 class _Pose(Channel):
@@ -36,7 +35,7 @@ class _Pose(Channel):
         return {name: np.array(value) for name, value in (asdict(course) | {"usual": usual}).items()}
 
     def done(self, trace: Trace) -> Bool[np.ndarray, "step"]:
-        return trace.memory["standing"].done >= _DONE
+        return trace.memory["standing"].done >= 1
 
     def _standing(self, trace: Trace) -> Standing:
         assert trace.pose is not None
@@ -63,14 +62,10 @@ class PoseOffset(_Pose):
         noise, weights = self._watched(trace)
         noise = noise * weights[:, None]
         noise = noise / np.sqrt(1 + np.square(noise).mean(axis=1, keepdims=True) / _LONGEST_NOISE**2)
-        offsets, offset = np.empty_like(noise), trace.memory.get("offset", 0.0)
-        for step, newest in enumerate(noise):
-            offset = offsets[step] = offset + (newest - offset) / _OFFSET_TICKS
-        trace.memory["offset"] = offset
-        return np.sqrt(np.square(offsets).mean(axis=1))
+        return root_mean_square(running_mean(noise, _OFFSET_TICKS, trace.memory))
 
     def explain(self, trace: Trace) -> str:
-        return f"The view does not go with {misfit(np.square(trace.memory['offset']), trace.robot)}."
+        return f"The view does not go with {misfit(np.square(trace.memory['mean']), trace.robot)}."
 
 
 class PoseSurprise(_Pose):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -41,10 +41,14 @@ class ChannelState(NamedTuple):
 
 
 def fitted_state(
-    kinds: Sequence[type[Channel]], demonstrations: Demonstrations, views: Sequence[str], lead: int
+    kinds: Sequence[type[Channel]],
+    demonstrations: Demonstrations,
+    views: Sequence[str],
+    lead: int,
+    trained: Mapping[str, np.ndarray] | None = None,
 ) -> ChannelState:
-    """Of one family's channels. The first `lead` ticks of an episode get no score."""
-    tensors = {name: np.asarray(tensor) for name, tensor in kinds[0].fit(demonstrations).items()}
+    """Of one family's channels. The first `lead` ticks get no score. `trained` tensors replace `fit`."""
+    tensors = {name: np.asarray(tensor) for name, tensor in (trained or kinds[0].fit(demonstrations)).items()}
     if odd := [name for name, tensor in tensors.items() if tensor.dtype.kind not in "biuf"]:
         raise UserError(f"The channel {kinds[0].name!r} gave {odd[0]!r}, which is no array of numbers.")
     nothing = np.zeros((0, len(views), *demonstrations.trajectories[0].latents[0].shape[1:3]))
