@@ -18,6 +18,7 @@ from fdjax.data.labels import read_labels
 from fdjax.evaluation import metrics
 
 ALPHA, CALIBRATION = 0.05, 19
+LEARNED = ("pose offset", "pose surprise", "lost time", "worst patches")
 FORMS = {"Detected": ".0%", "False alarms": ".1%", "AUROC": ".3f", "Seconds to alarm": ".1f", "Timer": ".0%"}
 
 
@@ -30,7 +31,7 @@ class Benchmark:
     seeds: tuple[int, ...] = (0,)
     """The figures are means over these training seeds."""
     details: bool = False
-    """Also give each failure mode, and what each channel would detect alone."""
+    """Also give each failure mode, and what the score would detect without each channel."""
 
     def cases(self, scene: Path, seed: int) -> list[metrics.Case]:
         out = self.work / Path(self.config).stem / f"{scene.resolve().name}-{seed}"
@@ -60,8 +61,29 @@ def details(cases: list[metrics.Case]) -> Iterator[tuple[str, float]]:
     for mode in over_draws(cases)["by_mode"]:
         yield f"mode {mode['mode']}", mode["detection_rate"]["value"]
     for name in cases[0].curve.channels:
-        alone = [replace(case, curve=replace(case.curve, scores=case.curve.channels[name])) for case in cases]
-        yield f"only {name}", over_draws(alone)["detection_rate"]["value"]
+        yield f"without {name}", detected(cases, set(cases[0].curve.channels) - {name})
+    learned = {name for name in cases[0].curve.channels if name.endswith(LEARNED)}
+    yield "only the learned flows", detected(cases, learned)
+    yield "the unluckiest tenth of calibrations", unluckiest(cases)
+
+
+def detected(cases: list[metrics.Case], names: set[str]) -> float:
+    def kept(curve: fdjax.Curve) -> fdjax.Curve:
+        return replace(curve, channels={name: curve.channels[name] for name in sorted(names)})
+
+    return over_draws([replace(case, curve=kept(case.curve)) for case in cases])["detection_rate"]["value"]
+
+
+def unluckiest(cases: list[metrics.Case]) -> float:
+    """The mean detection under the tenth of the thresholds that detect least."""
+    random, rates = np.random.default_rng(0), []
+    successes = [case.curve for case in cases if case.label.success]
+    for _ in range(metrics.DRAWS):
+        drawn = [successes[place] for place in random.choice(len(successes), CALIBRATION, replace=False)]
+        threshold = metrics.fit_threshold(drawn, ALPHA, band=False)
+        hits = [(case.curve.crosses(threshold) & case.counted).any() for case in cases if not case.label.success]
+        rates.append(np.mean(hits))
+    return float(np.mean(sorted(rates)[: len(rates) // 10]))
 
 
 def row(title: str, values: list[float]) -> str:

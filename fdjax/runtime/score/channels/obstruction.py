@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _TICKS = 10
 _WORST_SHARE = 5 / 64
+# A plain object near the lens gets up to this chance too.
+_DOUBT = 0.35
 
 
 class Obstruction(Channel):
@@ -29,7 +31,7 @@ class Obstruction(Channel):
         if self.tensors:
             chances = 0.5 + 0.5 * np.tanh(obstruction_logits(np, self.tensors, latents) / 2)
         lasting = running_mean(chances, _TICKS, trace.memory)
-        read = trace.memory["read"] = PatchValues(worst(lasting, _WORST_SHARE), lasting)
+        read = trace.memory["read"] = PatchValues(np.maximum(worst(lasting, _WORST_SHARE) - _DOUBT, 0), lasting)
         return read
 
     def explain(self, trace: Trace) -> str:
