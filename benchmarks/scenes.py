@@ -81,7 +81,9 @@ def unluckiest(cases: list[metrics.Case]) -> float:
     for _ in range(metrics.DRAWS):
         drawn = [successes[place] for place in random.choice(len(successes), CALIBRATION, replace=False)]
         threshold = metrics.fit_threshold(drawn, ALPHA, band=False)
-        hits = [(case.curve.crosses(threshold) & case.counted).any() for case in cases if not case.label.success]
+        hits = [
+            (case.curve.crosses(threshold) & case.counted).any() for case in cases if not case.label.success
+        ]
         rates.append(np.mean(hits))
     return float(np.mean(sorted(rates)[: len(rates) // 10]))
 

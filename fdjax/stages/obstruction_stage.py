@@ -44,7 +44,7 @@ class _Classifier(nnx.Module):
         self.positions = nnx.Param(init((shape.cameras, shape.rows, shape.columns, _WIDTH), 0.2))
         self.hidden = nnx.Param(init((_WIDTH, _WIDTH), _WIDTH**-0.5))
         self.context = nnx.Param(init((_WIDTH, _WIDTH), 0.0))
-        self.head = nnx.Param(init((_WIDTH,), 0.0))
+        self.head = nnx.Param(init((_WIDTH,), _WIDTH**-0.5))
 
     def loss(self, examples: _Examples, keys: Key[Array, "batch"]) -> Float[Array, ""]:
         noise = jax.vmap(partial(jax.random.normal, shape=examples.latents.shape[1:]))(keys)

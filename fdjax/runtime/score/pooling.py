@@ -17,7 +17,7 @@ Units: TypeAlias = tuple[tuple[str, float], ...]
 """What to divide each channel by, to scale it as the policy's own successes do."""
 
 _AT_ONCE = 1.5
-_RISE = 0.2
+_RISE, _FALL = 0.2, 0.3
 _TRIMMED_SHARE = 0.1
 _LEAST_SUCCESSES = 9
 # The demonstrations' say in a unit: they count as a usual peak of 0.9, with a quarter of the weight.
@@ -29,6 +29,8 @@ class Combined(NamedTuple):
     parts: Float[np.ndarray, "channel step"]
     scores: Float[np.ndarray, "step"]
     """NaN where any level is."""
+    earned: Float[np.ndarray, "channel step"]
+    """The parts before they linger."""
 
     @property
     def top(self) -> tuple[str, ...]:
@@ -38,23 +40,28 @@ class Combined(NamedTuple):
 
 def largest(levels: Levels) -> Combined:
     parts = np.stack(list(levels.values()))
-    return Combined(tuple(levels), parts, parts.max(axis=0))
+    return Combined(tuple(levels), parts, parts.max(axis=0), parts)
 
 
 def pooled(levels: Levels, units: Units = (), before: Combined | None = None) -> Combined:
     """The length of the vector of levels. `before` is the result for the steps just before these.
 
     A level above 1.5 counts only as far as it has lasted, so that a spike in one success cannot lift the
-    threshold above all that the other channels can say.
+    threshold above all that the other channels can say. It then lingers, since channels answer to one event
+    with different delays.
     """
     divisors, stacked = dict(units), np.stack(list(levels.values()))
     ratios = np.maximum(stacked, 0) / np.array([divisors.get(name, 1.0) for name in levels])[:, None]
     ratios[~np.isfinite(stacked)] = np.nan
-    rise = _RISE * np.arange(ratios.shape[1])
-    first = _AT_ONCE if before is None else np.maximum(before.parts[:, -1:], _AT_ONCE) + _RISE
-    ceilings = np.minimum.accumulate(np.maximum(ratios, _AT_ONCE) - rise, axis=1)
-    parts = np.minimum(ratios, np.minimum(ceilings, first) + rise)
-    return Combined(tuple(levels), parts, np.sqrt(np.square(parts).sum(axis=0)))
+    ticks = np.arange(ratios.shape[1])
+    ceiling = _AT_ONCE if before is None else np.maximum(before.earned[:, -1:], _AT_ONCE) + _RISE
+    ceilings = np.minimum.accumulate(
+        np.minimum(np.maximum(ratios, _AT_ONCE) - _RISE * ticks, ceiling), axis=1
+    )
+    earned = np.minimum(ratios, ceilings + _RISE * ticks)
+    floor = 0.0 if before is None else before.parts[:, -1:] - _FALL
+    parts = np.maximum.accumulate(np.maximum(earned + _FALL * ticks, floor), axis=1) - _FALL * ticks
+    return Combined(tuple(levels), parts, np.sqrt(np.square(parts).sum(axis=0)), earned)
 
 
 def unit_range(peaks: Mapping[str, Float[np.ndarray, "success"]]) -> tuple[Units, Units]:

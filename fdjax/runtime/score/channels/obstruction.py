@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 _TICKS = 10
 _WORST_SHARE = 5 / 64
 # A plain object near the lens gets up to this chance too.
-_DOUBT = 0.35
+_DOUBT = 0.55
+_USUAL_LOGIT = -3.0
 
 
 class Obstruction(Channel):
     """Training gives it a classifier of patches. Without pictures to train on, it has none and stays at 0."""
 
-    name, history, least_unit = "obstruction", 1, 0.3
+    name, history, least_unit = "obstruction", 1, 0.2
 
     def read(self, trace: Trace) -> PatchValues:
         latents = np.stack([camera[-trace.steps :] for camera in trace.trajectory.latents], axis=1)
@@ -31,7 +32,9 @@ class Obstruction(Channel):
         if self.tensors:
             chances = 0.5 + 0.5 * np.tanh(obstruction_logits(np, self.tensors, latents) / 2)
         lasting = running_mean(chances, _TICKS, trace.memory)
-        read = trace.memory["read"] = PatchValues(np.maximum(worst(lasting, _WORST_SHARE) - _DOUBT, 0), lasting)
+        read = trace.memory["read"] = PatchValues(
+            np.maximum(worst(lasting, _WORST_SHARE) - _DOUBT, 0), lasting
+        )
         return read
 
     def explain(self, trace: Trace) -> str:
@@ -49,4 +52,4 @@ def obstruction_logits(
     )
     x = xp.maximum(around @ tensors["stem"] + tensors["positions"][None], 0)
     x = x + xp.maximum(x @ tensors["hidden"] + x.mean(axis=(2, 3), keepdims=True) @ tensors["context"], 0)
-    return x @ tensors["head"]
+    return x @ tensors["head"] + _USUAL_LOGIT
