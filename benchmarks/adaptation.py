@@ -103,7 +103,7 @@ def main(benchmark: Benchmark) -> None:
         for title, how in ways.items():
             name = f"{rig.name}-{title}"
             results = benchmark.remembered(name, partial(result, rig, name, how))
-            for reading in ("score", "transport channels"):
+            for reading in ("score", "transport channel"):
                 cells = " | ".join(cell(results[reading][key], form) for key, form in forms.items())
                 print(f"| {rig.name} | {title} | {reading} | {cells} |", flush=True)
 

@@ -11,16 +11,16 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import tyro
 
 import fdjax
 from fdjax.data.labels import own_label
 from fdjax.evaluation import metrics
+from fdjax.evaluation.curves import Curve
 from fdjax.runs.folder import RunFolder
+from fdjax.runtime.score.pooling import pooled
 from fdjax.runtime.score.readout import Readout
-from fdjax.scoring.batch_scorer import CameraScores
-from fdjax.scoring.scorer import Scorer
+from fdjax.scoring.scorer import Scored, Scorer
 from fdjax.sim import Suite, generate
 from fdjax.sim.policy.training import train_policy
 
@@ -49,7 +49,11 @@ ABLATIONS: dict[str, dict[str, object]] = {
     "K=1": {"model.horizon": 1},
     "fixed camera": {"data.cameras": "fixed"},
 }
-TRANSPORT = ("whole view", "worst patches")
+PARTS = {
+    "transport channel": ("worst patches",),
+    "pose channels": ("pose offset", "pose surprise", "lost time"),
+    "other channels": ("unfamiliar view", "obstruction", "frozen", "jump", "joints"),
+}
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ class Benchmark:
         if "ablations" in self.parts and suite == "staged":
             for title, settings in ABLATIONS.items():
                 results = self.row(suite, title, SHORT | settings)
-                yield title, results["transport channels"]
+                yield title, results["transport channel"]
 
 
 def measured(run: RunFolder, dataset: Path) -> dict[str, Any]:
@@ -119,23 +123,20 @@ def measured(run: RunFolder, dataset: Path) -> dict[str, Any]:
     scorer, cases = Scorer(run), dict[str, list[metrics.Case]]()
     for scored in scorer.score_all(scorer.select(dataset, None)):
         label = own_label(scored.episode)
-        for reading, scores in readings(scorer.camera.readout, scored.camera):
-            cases.setdefault(reading, []).append(metrics.Case(replace(scored.curve, scores=scores), label))
+        for reading, curve in readings(scorer.camera.readout, scored):
+            cases.setdefault(reading, []).append(metrics.Case(curve, label))
     cases["timer"] = metrics.timer(cases["score"])
     return {reading: figures(group) for reading, group in cases.items()}
 
 
-def readings(readout: Readout, scored: CameraScores) -> Iterator[tuple[str, np.ndarray]]:
+def readings(readout: Readout, scored: Scored) -> Iterator[tuple[str, Curve]]:
     """The run's score and, where it has channels, what parts of it would give alone."""
-    yield "score", scored.reading.scores
+    curve = scored.curve
+    yield "score", curve
     if readout.channels:
-        for title, wanted in (("transport channels", True), ("other channels", False)):
-            levels = scored.reading.levels.items()
-            yield (
-                title,
-                np.max([values for name, values in levels if name.endswith(TRANSPORT) == wanted], axis=0),
-            )
-        yield "sum of squares", replace(readout, channels=()).read(scored.trajectory, scored.evidence).scores
+        for title, names in PARTS.items():
+            levels = {name: values for name, values in curve.channels.items() if name.endswith(names)}
+            yield title, replace(curve, channels=levels, scores=pooled(levels).scores)
 
 
 def figures(cases: list[metrics.Case]) -> dict[str, Any]:

@@ -31,6 +31,7 @@ from fdjax.progress.proposal import Proposal, Stage, TaskStages
 from fdjax.progress.rules import Summary, quality
 from fdjax.progress.stages import staged
 from fdjax.runs.folder import RunFolder
+from fdjax.runtime.score.pooling import pooled
 from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.scoring.scorer import Scorer, Unfused
 from fdjax.sim import generate
@@ -135,17 +136,13 @@ class Benchmark:
         (centre, unit), cases, flagged = scorer.ensemble.cards["progress"].scale, {}, []
         for unfused in self.world_model(scored):
             followed = follow(scorer.ensemble.members["progress"], self.deployment.camera, unfused.episode)
-            world, label = unfused.camera.reading.scores, own_label(unfused.episode)
-            level = (followed.shortfall[-len(world) :] - centre) / unit
+            world, label = unfused.camera.reading.levels, own_label(unfused.episode)
+            steps = len(pooled(world).scores)
+            own = {"progress": (followed.shortfall[-steps:] - centre) / unit}
             flagged.append(bool(Summary.of(followed.progress).failure))
-            for name, scores in (
-                ("world model", world),
-                ("progress", level),
-                ("both", np.maximum(world, level)),
-            ):
-                curve = Curve(
-                    0, "", unfused.episode.dataset.info.fps, np.array(unfused.rows[-len(world) :]), scores, ()
-                )
+            for name, levels in (("world model", world), ("progress", own), ("both", world | own)):
+                frames, fps = np.array(unfused.rows[-steps:]), unfused.episode.dataset.info.fps
+                curve = Curve(0, "", fps, frames, pooled(levels).scores, (), channels=levels, pooled=True)
                 cases.setdefault(name, []).append(Case(curve, label))
         keys = ("detection_rate", "false_alarm_rate", "auroc", "time_to_alarm")
         results = {name: figures(group) for name, group in cases.items()}

@@ -16,6 +16,7 @@ import tyro
 import fdjax
 from fdjax.data.labels import read_labels
 from fdjax.evaluation import metrics
+from fdjax.runtime.score.migrations import FORMAT_2_CHANNELS
 
 ALPHA, CALIBRATION = 0.05, 19
 LEARNED = ("pose offset", "pose surprise", "lost time", "worst patches")
@@ -30,12 +31,16 @@ class Benchmark:
     """A preset or a settings file."""
     seeds: tuple[int, ...] = (0,)
     """The figures are means over these training seeds."""
+    earlier: bool = False
+    """Score the same networks with the nine weighted channels of fdjax 0.2.0."""
     details: bool = False
     """Also give each failure mode, and what the score would detect without each channel."""
 
     def cases(self, scene: Path, seed: int) -> list[metrics.Case]:
         out = self.work / Path(self.config).stem / f"{scene.resolve().name}-{seed}"
         run = fdjax.train(scene / "demos", out, config=self.config, overrides={"seed": seed})
+        if self.earlier:
+            run = fdjax.Run.open(run, {"score.readout": "channels", "score.channels": FORMAT_2_CHANNELS})
         test, file = fdjax.Dataset.open(scene / "test"), scene / "test_labels.csv"
         labels = read_labels(list(test), file if file.is_file() else None)
         return [metrics.Case(curve, labels[curve.episode_index]) for curve in run.curves(test)]
@@ -99,7 +104,9 @@ def main(benchmark: Benchmark) -> None:
         seeds = [benchmark.cases(scene, seed) for seed in benchmark.seeds]
         rows.append(np.mean(list(map(figures, seeds)), axis=0))
         print(row(scene.resolve().name, rows[-1]), flush=True)
-        for found in zip(*map(details, seeds), strict=True) if benchmark.details else ():
+        for found in (
+            zip(*map(details, seeds), strict=True) if benchmark.details and not benchmark.earlier else ()
+        ):
             print(row(f"... {found[0][0]}", [np.mean([value for _, value in found])]))
     print(row("Mean", np.mean(rows, axis=0)))
 

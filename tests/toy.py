@@ -185,6 +185,8 @@ def tiny_settings(trunk):
         "train.steps": 500,
         "train.batch": 16,
         "train.learning_rate": 6e-3,
+        "pose.steps": 200,
+        "pose.width": 32,
         "augment.relit_copies": 1,
         "compute.batch": 16,
     }

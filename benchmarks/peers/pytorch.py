@@ -18,6 +18,7 @@ from fdjax.data.episodes import Dataset
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.encoders.dinov2 import TrunkShape
 from fdjax.runtime.score.conformal import Threshold
+from fdjax.runtime.score.pooling import pooled
 from fdjax.storage.cache import ArrayCache
 from peers import published
 from peers.lines import Line, Setup, versus
@@ -129,7 +130,7 @@ def video_to_alarm(setup: Setup) -> Iterator[Line]:
         with TemporaryDirectory() as empty:
             small.encoder.cache = ArrayCache(Path(empty))
             for scored in small.batch_scorer(episodes):
-                threshold.alarms(scored.reading.scores)
+                threshold.alarms(pooled(scored.reading.levels).scores)
 
     record, path = paper.run.record, episodes[0].video("wrist").path
     history, actions, following, _ = windows(paper)

@@ -12,6 +12,7 @@ from fdjax.cluster.devices import local_mesh
 from fdjax.data.episodes import Dataset
 from fdjax.errors import EpisodeError
 from fdjax.runs.encoder import CameraFrames
+from fdjax.runtime.score.pooling import pooled
 from fdjax.storage.cache import ArrayCache
 
 
@@ -37,7 +38,7 @@ def test_an_episode_scores_the_same_bits_among_others_as_alone(rig, episodes, tm
     def outcomes(chosen, cache):
         rig.encoder.cache = ArrayCache(tmp_path / cache)
         return [
-            str(each) if isinstance(each, EpisodeError) else each.reading.scores.tolist()
+            str(each) if isinstance(each, EpisodeError) else pooled(each.reading.levels).scores.tolist()
             for each in rig.batch_scorer(chosen)
         ]
 

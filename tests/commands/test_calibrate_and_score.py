@@ -9,6 +9,7 @@ import toy
 from safetensors.numpy import load_file, save_file
 
 import fdjax
+from fdjax.cli.main import main
 from fdjax.errors import UserError
 
 
@@ -20,10 +21,13 @@ def rows(run, dataset, folder, **options):
     }
 
 
-def test_the_threshold_is_the_order_statistic_and_failures_cross_it(tmp_path, calibrated, rollouts):
+def test_the_threshold_is_just_above_the_highest_success_and_failures_cross_it(
+    tmp_path, calibrated, rollouts
+):
     table = rows(calibrated, rollouts, tmp_path)
-    assert table["frame_index"][table["episode_index"] == 3].tolist() == list(range(7, 40))
-    assert set(table["threshold"]) == {table["score"][table["episode_index"] < 19].max()}
+    assert table["frame_index"][table["episode_index"] == 3].tolist() == list(range(1, 40))
+    (threshold,) = set(table["threshold"])
+    assert 1 <= threshold / table["score"][table["episode_index"] < 19].max() < 1.15
     np.testing.assert_array_equal(table["alarm"], table["score"] > table["threshold"])
     for index in range(24, 28):
         alarms = table["frame_index"][(table["episode_index"] == index) & table["alarm"]]
@@ -38,8 +42,29 @@ def test_calibration_needs_to_know_which_episodes_succeeded(tmp_path, run, rollo
     (result,) = fdjax.calibrate(run, rollouts, labels=labels).thresholds
     assert result.threshold.count == 24
     assert result.false_alarm_range == pytest.approx((1 - 0.95 ** (1 / 24), 1 - 0.05 ** (1 / 24)))
-    (spoiled,) = fdjax.calibrate(run, rollouts, all_successful=True, episodes="0:25").thresholds
-    assert 24 in spoiled.suspects
+
+
+def test_a_threshold_that_a_failure_has_blinded_is_refused(tmp_path, calibrated, rollouts, capsys):
+    run = shutil.copytree(calibrated, tmp_path / "run")
+    stored = {path: path.read_bytes() for path in run.glob("calibrations/*")}
+    with pytest.raises(UserError, match=r"is blind.*lifted by episode 24 \(\w.*--allow-blind"):
+        fdjax.calibrate(run, rollouts, all_successful=True, episodes="6:25")
+    assert stored == {path: path.read_bytes() for path in run.glob("calibrations/*")}
+    assert main(["export", str(run), "--out", str(tmp_path / "bundle")]) == 0
+    assert "The threshold catches" in capsys.readouterr().out
+
+    result = fdjax.calibrate(run, rollouts, all_successful=True, episodes="6:25", allow_blind=True)
+    assert result.coverage.blind and result.thresholds[0].suspects == (24,)
+    assert fdjax.export_bundle(run, tmp_path / "bundle").coverage == result.coverage
+
+
+@pytest.mark.parametrize("onset", [0, 3])
+def test_a_blackout_alarms_before_the_first_window_is_full(calibrated, onset):
+    episode = toy.episode(610)
+    episode.frames[onset:] = 0
+    (curve,) = fdjax.Run.open(calibrated).curves(toy.in_memory(episode))
+    assert onset <= curve.frames[curve.alarms][0] <= onset + 3
+    assert not curve.done[curve.alarms.argmax() :].any()
 
 
 def test_too_few_or_repeated_successes_are_refused(tmp_path, run, rollouts):
@@ -122,7 +147,7 @@ def test_a_score_depends_neither_on_later_frames_nor_on_the_batch(tmp_path, trai
     data = toy.write(tmp_path / "data", [whole, cut])
     for index, item in enumerate((whole, cut)):
         toy.write_video(toy.video_file(data, index), item.frames, options={"qp": "0"})
-    expected = rows(trained, data, tmp_path, episodes="0")["score"][:22]
+    expected = rows(trained, data, tmp_path, episodes="0")["score"][:28]
     shortened = rows(trained, data, tmp_path, episodes="1", overrides={"compute.batch": 5})["score"]
     np.testing.assert_allclose(shortened, expected, atol=2e-3)
 
@@ -132,7 +157,7 @@ def test_one_model_takes_any_source_rate(tmp_path, calibrated):
     for fps in (10, 20, 30):
         data = toy.write(tmp_path / str(fps), [toy.episode(601, 4 * fps, fps)], fps)
         table = rows(calibrated, data, tmp_path)
-        assert table["frame_index"].tolist() == list(range(7 * fps // 10, 4 * fps, fps // 10))
+        assert table["frame_index"].tolist() == list(range(fps // 10, 4 * fps, fps // 10))
         peaks.append(table["score"].max())
     np.testing.assert_allclose(peaks, peaks[0], atol=0.3)
 

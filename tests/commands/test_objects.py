@@ -66,11 +66,11 @@ def test_curves_are_the_rows_of_the_scores_file(calibrated, rollouts, tmp_path):
         np.testing.assert_array_equal(
             rows[f"channel.{name}"], np.concatenate([c.channels[name] for c in curves])
         )
-    np.testing.assert_array_equal(curves[1].scores, np.max(list(curves[1].channels.values()), axis=0))
+    np.testing.assert_array_equal(rows["done"], np.concatenate([each.done for each in curves]))
     assert curves[1].reason == result.episodes[1].reason
-    assert curves[1].reason.startswith(f"{result.episodes[1].channel} scored") and curves[1].reason.endswith(
-        "."
-    )
+    assert curves[1].reason.startswith(f"{result.episodes[1].channel} took the score to") and curves[
+        1
+    ].reason.endswith(".")
 
 
 def test_an_episode_that_cannot_be_scored_alarms(calibrated):

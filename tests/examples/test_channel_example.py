@@ -121,6 +121,11 @@ def test_a_channel_that_the_run_has_not_fitted_is_refused_with_the_way_to_fit_it
     ("old", "new", "message"),
     [
         ("states[:, 0]", "states[:, 0].cumsum()", "Raise its history"),
+        (
+            "trace.trajectory.states[:, 0]",
+            "np.full(trace.steps, trace.memory.setdefault(0, trace.steps))",
+            "keep what must",
+        ),
         ("states[:, 0]", "states[:, 0][::-1]", "depend on a later tick"),
         ("states[:, 0]", "states", r"values of shape \(\d+, 2\)"),
         ("states[:, 0]", "states[:, 0] * np.nan", "not finite"),
@@ -139,7 +144,7 @@ def test_a_faulty_channel_is_refused_and_leaves_the_run_as_it_was(
 
 def test_an_edit_of_its_code_needs_a_new_fit_and_a_new_threshold(run, demos, rollouts, tiny, tmp_path):
     opened, file = with_mine(run, demos, tiny, tmp_path)
-    fdjax.calibrate(opened, rollouts, all_successful=True, episodes="0:19")
+    fdjax.calibrate(opened, rollouts, all_successful=True, episodes="0:19", allow_blind=True)
     file.write_text(TEMPLATE.replace("[:, 0]", "[:, 1] * 1"))
     del sys.modules[file.stem]
     with pytest.raises(fdjax.UserError, match="fitted it with other code"):

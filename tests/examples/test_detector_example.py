@@ -30,7 +30,7 @@ def test_it_detects_offline_and_live(forecast, rollouts, tmp_path):
     fdjax.calibrate(run, rollouts, all_successful=True, episodes="0:19")
     episode = toy.episode(124, knocked=20)
     (curve,) = run.curves(toy.in_memory(episode))
-    surprise = curve.channels["wrist: whole view"]
+    surprise = curve.channels["wrist: worst patches"]
     assert surprise[curve.frames >= 20].max() > 1.5 * surprise[curve.frames < 20].max()
     assert curve.alarms[curve.frames >= 20].any()
 

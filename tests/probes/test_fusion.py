@@ -14,6 +14,8 @@ from fdjax.runs.members import read_fusion
 from fdjax.runtime import Monitor
 from fdjax.runtime.score.ensemble import WORLD_MODEL, Ensemble
 from fdjax.runtime.score.members import MemberScores
+from fdjax.runtime.score.pooling import largest
+from fdjax.runtime.score.reading import Reading
 from fdjax.runtime.score.scales import Scale
 
 SEEN_BY_PROBE, KNOCKED = 23, 24
@@ -47,8 +49,8 @@ def test_either_member_alarms_under_one_threshold_offline_and_live(tmp_path, tra
                 verdicts.append(monitor.observe(seen, rows.states[tick], time=tick / 10))
                 monitor.act(rows.actions[tick])
             table = pq.read_table(result.path, filters=[("episode_index", "=", episode.meta.index)])
-            np.testing.assert_allclose([item.score for item in verdicts[7:]], table["score"], atol=5e-3)
-            assert [item.alarm for item in verdicts[7:]] == table["alarm"].to_pylist()
+            np.testing.assert_allclose([item.score for item in verdicts[1:]], table["score"], atol=5e-3)
+            assert [item.alarm for item in verdicts[1:]] == table["alarm"].to_pylist()
         monitor.reset()
         assert monitor.observe({"wrist": image}, rows.states[0]).fault == "features"
 
@@ -62,7 +64,7 @@ def test_a_fused_run_starts_uncalibrated_and_never_scores_without_its_member(
     out = tmp_path / "scores.parquet"
     with pytest.raises(fdjax.UserError, match="neither a column 'hidden'"):
         fdjax.score(run.folder, rollouts, out)
-    with pytest.raises(fdjax.UserError, match=r"fused under --score\.readout channels"):
+    with pytest.raises(fdjax.UserError, match=r"fused under --score\.readout pooled"):
         fdjax.score(run.folder, rollouts, out, overrides={"score.readout": "published"})
     (run.folder / "members/probe.safetensors").unlink()
     with pytest.raises(fdjax.UserError, match="not the one that was fused"):
@@ -90,15 +92,16 @@ def test_mistakes_in_fusing_are_refused(tmp_path, trained, mlp, both):
         fdjax.fuse(trained, mlp, both)
 
 
-def test_the_score_is_the_largest_scaled_vote_and_a_broken_vote_breaks_it():
+def test_the_votes_are_scaled_and_a_broken_one_breaks_the_score():
     ensemble = Ensemble({}, {WORLD_MODEL: Scale(0, 1), "probe": Scale(10, 5)})
     progress = np.linspace(0, 1, 4)
     member_scores = {
         "probe": MemberScores(np.array([99, 10, 20, np.nan])),
         "progress": MemberScores(np.full(4, 50), progress, progress > 0.9),
     }
-    fused = ensemble.fuse(member_scores, {"jump": np.array([1.0, 1.0, 9.0]), "stall": np.zeros(3)})
-    np.testing.assert_array_equal(fused.scores, [1, 2, np.nan])
-    assert list(fused.channels) == ensemble.names(["jump", "stall"]) == ["jump", "stall", "probe"]
-    assert fused.top == ("jump", "probe", "probe")
+    camera = Reading({"jump": np.array([1.0, 1.0, 9.0]), "stall": np.zeros(3)}, {}, np.ones(3, bool))
+    fused = ensemble.fuse(member_scores, camera)
+    np.testing.assert_array_equal(largest(fused.levels).scores, [1, 2, np.nan])
+    assert list(fused.levels) == ensemble.names(["jump", "stall"]) == ["jump", "stall", "probe"]
+    assert largest(fused.levels).top == ("jump", "probe", "probe")
     assert (fused.progress.tolist(), fused.done.tolist()) == (progress[1:].tolist(), [False, False, True])

@@ -60,7 +60,7 @@ def test_a_narrow_copy_of_each_preset_exports_and_watches(tmp_path, preset):
     monitor, random = Monitor.load(result.folder, log_only=True, check_views=False), np.random.default_rng(0)
     monitor.reset()
     for tick in range(settings.model.history + settings.model.horizon):
-        assert monitor.verdict.score is None
+        assert (monitor.verdict.score is None) == (tick < 2 or not monitor.manifest.pooled)
         frame = (
             torch.ones(1, 6, 10, dtype=torch.bfloat16)
             if trunk is None

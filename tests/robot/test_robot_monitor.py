@@ -28,7 +28,7 @@ def started(bundle, **options):
 def test_a_knock_alarms_and_a_reset_forgets_it(bundle):
     monitor = started(bundle)
     verdicts = play(monitor, KNOCKED)
-    assert [verdict.score is None for verdict in verdicts] == [True] * 7 + [False] * 33
+    assert [verdict.score is None for verdict in verdicts] == [True] + [False] * 39
     first = next(index for index, verdict in enumerate(verdicts) if verdict.alarm)
     assert first >= 20 and "above the threshold" in verdicts[first].reason and not verdicts[first].fault
     monitor.reset()
@@ -128,13 +128,13 @@ def test_broken_input_is_a_fault_that_stands_until_resumed(bundle, frames, state
     assert verdict.reason.startswith(fault)
     assert set(play(monitor, GOOD, frames=range(13, 16))) == {verdict}
     monitor.resume()
-    assert len(scores(play(monitor, GOOD, frames=range(16, 26)))) == 3
+    assert len(scores(play(monitor, GOOD, frames=range(16, 26)))) == 9
 
 
 @pytest.mark.parametrize("column", ["states", "actions"])
-def test_radians_are_a_fault_before_the_first_score(bundle, column):
+def test_radians_are_a_fault_within_the_first_window(bundle, column):
     verdicts = play(started(bundle), replace(GOOD, **{column: np.radians(getattr(GOOD, column))}))
-    assert verdicts[7].fault == "units" and not scores(verdicts)
+    assert verdicts[7].fault == "units" and not scores(verdicts[7:])
 
 
 def test_another_cameras_picture_is_a_fault(bundle):
@@ -177,7 +177,12 @@ def test_a_loop_that_forgets_a_call_is_told(bundle):
 @pytest.mark.parametrize("threaded", [False, True])
 def test_a_broken_network_is_a_fault(bundle, monkeypatch, threaded):
     monitor = started(bundle, threaded=threaded)
-    monkeypatch.setattr(monitor.network, "evidence", lambda _: (np.full((1, 4, 4), np.nan), np.zeros(1)))
+    evidence = monitor.network.evidence
+    monkeypatch.setattr(
+        monitor.network,
+        "evidence",
+        lambda window: evidence(window)._replace(surprise=np.full((1, 4, 4), np.nan)),
+    )
     assert play(monitor, GOOD)[8].fault == "not finite"
     monitor.reset()
     monkeypatch.setattr(monitor.network, "evidence", lambda _: torch.zeros(2) @ torch.zeros(3))

@@ -27,9 +27,16 @@ def record(monitor, seeds, task=""):
     curves = []
     for seed in seeds:
         monitor.reset(task)
-        curves.append(np.array(scores(play(monitor, toy.episode(seed, 12)))))
+        curves.append([verdict for verdict in play(monitor, toy.episode(seed, 12)) if verdict.fresh])
     monitor.end()
     return curves
+
+
+def threshold_of(rollouts, alpha, band):
+    levels = [
+        {name: np.array([v.channels[name] for v in own]) for name in own[0].channels} for own in rollouts
+    ]
+    return Threshold.fit([np.array(scores(own)) for own in rollouts], levels, alpha, band)
 
 
 def test_deployment_day(tmp_path, trained, calibrated, capsys):
@@ -41,7 +48,8 @@ def test_deployment_day(tmp_path, trained, calibrated, capsys):
     assert command("mark", bundle, "--success", 20) == 0
     assert command("calibrate", bundle, "--since", 2) == 2
     assert command("calibrate", bundle) == 0
-    expected = Threshold.constant(curves[:6] + curves[7:], 0.05)
+    expected = threshold_of(curves[:6] + curves[7:], 0.05, band=False)
+    assert expected.units
     assert Monitor.load(bundle).threshold() == expected
 
     assert fdjax.export_bundle(calibrated, bundle).calibrated_on_robot
@@ -66,8 +74,11 @@ def test_a_band_for_each_task(bundle):
     monitor = Monitor.load(bundle)
     for task in curves:
         monitor.reset(task=task)
-        verdicts, band = play(monitor, toy.episode(1, 16, knocked=10))[7:], Threshold.band(curves[task], 0.25)
-        assert [verdict.threshold for verdict in verdicts] == band.levels(9).tolist()
+        verdicts, band = (
+            play(monitor, toy.episode(1, 16, knocked=10))[1:],
+            threshold_of(curves[task], 0.25, band=True),
+        )
+        assert [verdict.threshold for verdict in verdicts] == band.levels(15).tolist()
         assert [verdict.alarm for verdict in verdicts] == band.alarms(np.array(scores(verdicts))).tolist()
     with pytest.raises(MonitorError, match="none for 'stir'"):
         monitor.reset(task="stir")

@@ -11,6 +11,8 @@ from fdjax.data.splits import families
 from fdjax.runtime.score.channels.choice import channel_classes, family_of
 from fdjax.runtime.score.channels.protocol import Demonstrations
 from fdjax.runtime.score.channels.state import fitted_state, own_state_path
+from fdjax.runtime.score.migrations import FORMAT_2_CHANNELS
+from fdjax.runtime.score.pooling import largest
 from fdjax.runtime.score.readout import Readout
 from fdjax.runtime.score.robot import RobotSpec
 from fdjax.runtime.score.scales import Scales
@@ -38,13 +40,13 @@ def trace(seed, states=None):
 
 @pytest.fixture(scope="module")
 def readout(tmp_path_factory):
-    folder, kinds = tmp_path_factory.mktemp("run"), channel_classes(["default"])
+    folder, kinds = tmp_path_factory.mktemp("run"), channel_classes(FORMAT_2_CHANNELS)
     demonstrations = Demonstrations([trace(seed)[0] for seed in range(30)], [[]] * 30, ROBOT)
     (folder / "channels").mkdir()
     for family in families(kinds, family_of).values():
         state = fitted_state(family, demonstrations, ("wrist",), LEAD)
         own_state_path(folder, family[0]).write_bytes(state.to_bytes())
-    bare = Readout.open(folder, kinds, ("wrist",), ROBOT, Scales((), {}))
+    bare = Readout.open(folder, kinds, ("wrist",), ROBOT, Scales((), {}), 0)
     return bare.with_scales(bare.scaled_on([trace(seed) for seed in range(30, 40)]))
 
 
@@ -55,7 +57,7 @@ def faulty(kind):
     if kind == "dither":
         states[ONSET:] = states[ONSET + np.resize([0, 1, 2, 1], TICKS - ONSET)]
     result = trace(99, states)
-    ((latents,), commands, _, _), (surprise, _) = result
+    ((latents,), commands, _, _), (surprise, *_) = result
     match kind:
         case "wrist: whole view":
             surprise[ONSET - LEAD :] *= 3
@@ -80,9 +82,9 @@ def faulty(kind):
     ],
 )
 def test_each_channel_catches_its_fault_and_is_named(readout, kind):
-    threshold = max(readout.read(*trace(seed)).scores.max() for seed in range(50, 69))
+    threshold = max(largest(readout.read(*trace(seed)).levels).scores.max() for seed in range(50, 69))
     reading = readout.read(*faulty(kind))
-    assert not (reading.scores > threshold)[: ONSET - LEAD].any()
+    assert not (largest(reading.levels).scores > threshold)[: ONSET - LEAD].any()
     assert reading.levels[kind].max() > threshold
     assert list(reading.levels) == list(readout.names)
     assert readout.explain(kind, *faulty(kind)).endswith(".")
@@ -94,17 +96,24 @@ def test_the_joint_that_strays_is_named(readout):
 
 def test_the_heat_points_at_the_patch(readout):
     reading = readout.read(*faulty("wrist: worst patches"))
-    heat = reading.heat(["stall"] * (TICKS - LEAD - 1) + ["wrist: worst patches"], (1, 4, 4))
+    heat = reading.heat(["stall"] * (TICKS - LEAD), (1, 4, 4))
     assert heat[-1, 0, 1, 2] == pytest.approx(1)
-    assert np.sort(heat.ravel())[-2] < 0.5
-    assert not heat[:-1].any()
+    assert np.sort(heat[-1].ravel())[-2] < 0.5
+    assert not heat[: ONSET - LEAD].any()
+    assert "in the upper left," in readout.explain("wrist: worst patches", *trace_with_a_corner())
+
+
+def trace_with_a_corner():
+    trajectory, evidence = trace(99)
+    evidence.surprise[-4:, 0, 0, 0] *= 20
+    return trajectory, evidence
 
 
 def test_one_odd_window_or_repeated_frame_is_no_alarm(readout):
     trajectory, evidence = trace(99)
     evidence.surprise[30] *= 3
     trajectory.latents[0][50] = trajectory.latents[0][49]
-    assert readout.read(trajectory, evidence).scores.max() < 1
+    assert largest(readout.read(trajectory, evidence).levels).scores.max() < 1
 
 
 @given(st.integers(LEAD + 1, TICKS), st.sampled_from(["stall", "dither", "wrist: jump", "joints"]))
@@ -121,12 +130,12 @@ def test_each_channel_needs_only_the_history_that_it_states(readout, stop, kind)
 def test_a_broken_surprise_is_never_a_low_score(readout):
     trajectory, evidence = trace(99)
     evidence.surprise[30, 0, 0, 0] = np.nan
-    assert np.isnan(readout.read(trajectory, evidence).scores[30])
+    assert np.isnan(largest(readout.read(trajectory, evidence).levels).scores[30])
 
 
 def test_the_published_readout_is_the_sum(readout):
     trajectory, evidence = trace(99)
-    scores = replace(readout, channels=()).read(trajectory, evidence).scores
+    scores = largest(replace(readout, channels=()).read(trajectory, evidence).levels).scores
     np.testing.assert_allclose(scores, evidence.surprise.sum(axis=(1, 2, 3)))
 
 
