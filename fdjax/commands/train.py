@@ -110,7 +110,7 @@ def _train_camera_model(
         selection = embedding.embed(selection)
         detector = None if finished else fit_detector(embedding, selection, parent)
         if lacks_pose:
-            fit_pose_model(embedding, selection, parent)
+            fit_pose_model(embedding, selection)
         obstruction = fit_obstruction(embedding, selection) if lacks_obstruction else None
         if hosts.leading():
             fit_channels(run, demonstrations_of(embedding, selection), obstruction)

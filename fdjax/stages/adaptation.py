@@ -13,7 +13,7 @@ from fdjax.storage.files import digest, file_digest
 _NO_PROBES = "A probe neither starts from another run nor starts one. Drop --init."
 _STEPS = 400
 _RATE_SHARE = 0.5
-_FIXED = ("preset", "detector", "trunk.", "vae.", "model.", "pose.width", "data.rate", "data.substeps")
+_FIXED = ("preset", "detector", "trunk.", "vae.", "model.", "data.rate", "data.substeps")
 
 
 def open_parent(init: RunLike, plugins: Plugins) -> CameraModel:

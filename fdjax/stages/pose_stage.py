@@ -49,11 +49,10 @@ def lacks_pose_model(run: CameraModel) -> bool:
     return any(kind.reads_pose for kind in run.fitted_channels) and not run.tensor_file(POSE_MODEL).is_file()
 
 
-def fit_pose_model(embedding: Embedding, selection: Selection, parent: CameraModel | None) -> None:
-    """Leave it in the run. It starts from the `parent`'s, if that has one."""
+def fit_pose_model(embedding: Embedding, selection: Selection) -> None:
+    """Leave it in the run. Starting from another rig's gains nothing, so it starts at random."""
     run, settings = embedding.run, embedding.run.settings
-    inherits = parent and parent.tensor_file(POSE_MODEL).is_file()
-    model = parent.pose_model() if parent and inherits else initialised(run.build_pose_model, settings.seed)
+    model = initialised(run.build_pose_model, settings.seed)
     trained, held_out = (
         _ticks(embedding, items).batches
         for items in (selection.trained, selection.held_out[:_HELD_OUT_EPISODES])

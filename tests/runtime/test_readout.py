@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from fdjax.data.splits import families
 from fdjax.runtime.score.channels.choice import channel_classes, family_of
+from fdjax.runtime.score.channels.opening import Opening
 from fdjax.runtime.score.channels.protocol import Demonstrations
 from fdjax.runtime.score.channels.state import fitted_state, own_state_path
 from fdjax.runtime.score.migrations import FORMAT_2_CHANNELS
@@ -16,7 +17,7 @@ from fdjax.runtime.score.pooling import largest
 from fdjax.runtime.score.readout import Readout
 from fdjax.runtime.score.robot import RobotSpec
 from fdjax.runtime.score.scales import Scales
-from fdjax.runtime.score.trace import Evidence
+from fdjax.runtime.score.trace import Evidence, Trace
 from fdjax.runtime.score.trajectory import Trajectory
 
 LEAD, TICKS, ONSET = 7, 70, 40
@@ -149,3 +150,16 @@ def test_another_scene_stands_out_as_an_episode_opens(readout):
     assert levels(elsewhere)[:3].min() > 2 > 1 > levels(trace(99)).max()
     assert not levels(elsewhere)[3:].any()
     assert not levels(elsewhere, start=20).any()
+
+
+def test_the_opening_stands_for_two_seconds_and_not_after_a_hold():
+    demonstrations = Demonstrations([trace(seed)[0] for seed in range(30)], [[]] * 30, ROBOT)
+    channel, elsewhere = Opening(Opening.fit(demonstrations)), trace(99)[0]
+    elsewhere.latents[0][:] += 0.3
+
+    def levels(trajectory, start=0):
+        rested = trajectory.from_rest(LEAD, ROBOT)
+        return channel.read(Trace(rested, np.ones((0, 1, 4, 4)), ROBOT, TICKS - 1, {}, None, start))
+
+    assert levels(elsewhere)[:20].min() > 0.2 > 0.05 > levels(trace(99)[0]).max()
+    assert not levels(elsewhere)[20:].any() and not levels(elsewhere, start=20).any()

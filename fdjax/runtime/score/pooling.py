@@ -16,6 +16,7 @@ Levels: TypeAlias = 'Mapping[str, Float[np.ndarray, "_step"]]'
 Units: TypeAlias = tuple[tuple[str, float], ...]
 """What to divide each channel by, to scale it as the policy's own successes do."""
 
+_ORDER = 3
 _AT_ONCE = 1.5
 _RISE, _FALL = 0.2, 0.3
 _TRIMMED_SHARE = 0.1
@@ -44,7 +45,7 @@ def largest(levels: Levels) -> Combined:
 
 
 def pooled(levels: Levels, units: Units = (), before: Combined | None = None) -> Combined:
-    """The length of the vector of levels. `before` is the result for the steps just before these.
+    """The 3-norm of the levels. `before` is the result for the steps just before these.
 
     A level above 1.5 counts only as far as it has lasted, so that a spike in one success cannot lift the
     threshold above all that the other channels can say. It then lingers, since channels answer to one event
@@ -61,7 +62,7 @@ def pooled(levels: Levels, units: Units = (), before: Combined | None = None) ->
     earned = np.minimum(ratios, ceilings + _RISE * ticks)
     floor = 0.0 if before is None else before.parts[:, -1:] - _FALL
     parts = np.maximum.accumulate(np.maximum(earned + _FALL * ticks, floor), axis=1) - _FALL * ticks
-    return Combined(tuple(levels), parts, np.sqrt(np.square(parts).sum(axis=0)), earned)
+    return Combined(tuple(levels), parts, np.linalg.norm(parts, _ORDER, axis=0), earned)
 
 
 def unit_range(peaks: Mapping[str, Float[np.ndarray, "success"]]) -> tuple[Units, Units]:
