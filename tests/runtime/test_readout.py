@@ -155,11 +155,11 @@ def test_another_scene_stands_out_as_an_episode_opens(readout):
 def test_the_opening_stands_for_two_seconds_and_not_after_a_hold():
     demonstrations = Demonstrations([trace(seed)[0] for seed in range(30)], [[]] * 30, ROBOT)
     channel, elsewhere = Opening(Opening.fit(demonstrations)), trace(99)[0]
-    elsewhere.latents[0][:] += 0.3
+    elsewhere.latents[0][:] += 1
 
     def levels(trajectory, start=0):
         rested = trajectory.from_rest(LEAD, ROBOT)
         return channel.read(Trace(rested, np.ones((0, 1, 4, 4)), ROBOT, TICKS - 1, {}, None, start))
 
-    assert levels(elsewhere)[:20].min() > 0.2 > 0.05 > levels(trace(99)[0]).max()
+    assert levels(elsewhere)[:20].min() > 0.2 and not levels(trace(99)[0]).any()
     assert not levels(elsewhere)[20:].any() and not levels(elsewhere, start=20).any()

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _REMEMBERED_TICKS = 30
 _LASTING_STEPS = 20
+# In deviations of the latents. A success that began a little oddly would lift the threshold for all.
+_MARGIN = 0.5
 
 
 class Opening(Channel):
@@ -49,7 +51,9 @@ class Opening(Channel):
             first = np.array([len(trace.trajectory.states) - trace.steps])
             distance = self.bank.novelty(trace.trajectory, first, trace.demonstration).values
             # After a hold, the first step is not the episode's.
-            memory.update(excess=np.maximum(distance - self.usual[None], 0) * (trace.start == 0), steps=0)
+            memory.update(
+                excess=np.maximum(distance - self.usual[None] - _MARGIN, 0) * (trace.start == 0), steps=0
+            )
         lasting = memory["steps"] + np.arange(trace.steps) < _LASTING_STEPS
         memory["steps"] += trace.steps
         return lasting[:, None] * memory["excess"]
