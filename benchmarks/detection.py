@@ -52,7 +52,7 @@ ABLATIONS: dict[str, dict[str, object]] = {
 PARTS = {
     "transport channel": ("worst patches",),
     "pose channels": ("pose offset", "pose surprise", "lost time"),
-    "other channels": ("unfamiliar view", "opening", "obstruction", "frozen", "jump", "joints"),
+    "other channels": ("unfamiliar view", "opening", "obstruction", "frozen", "jump", "cut", "joints"),
 }
 
 

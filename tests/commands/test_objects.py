@@ -61,7 +61,7 @@ def test_curves_are_the_rows_of_the_scores_file(calibrated, rollouts, tmp_path):
     curves, rows = list(run.curves(rollouts, "23:25")), pq.read_table(result.path)
     for column, field in {"score": "scores", "alarm": "alarms", "frame_index": "frames"}.items():
         np.testing.assert_array_equal(rows[column], np.concatenate([getattr(each, field) for each in curves]))
-    assert len(curves[1].channels) == 10
+    assert len(curves[1].channels) == 11
     for name in curves[1].channels:
         np.testing.assert_array_equal(
             rows[f"channel.{name}"], np.concatenate([c.channels[name] for c in curves])

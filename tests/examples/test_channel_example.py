@@ -139,7 +139,7 @@ def test_a_faulty_channel_is_refused_and_leaves_the_run_as_it_was(
 ):
     with pytest.raises(fdjax.UserError, match=message):
         with_mine(run, demos, tiny, tmp_path, old, new)
-    assert len(next(fdjax.Run.open(run).curves(rollouts, 0)).channels) == 10
+    assert len(next(fdjax.Run.open(run).curves(rollouts, 0)).channels) == 11
 
 
 def test_an_edit_of_its_code_needs_a_new_fit_and_a_new_threshold(run, demos, rollouts, tiny, tmp_path):

@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 
 from fdjax.data.splits import families
 from fdjax.runtime.score.channels.choice import channel_classes, family_of
+from fdjax.runtime.score.channels.jump import Cut
 from fdjax.runtime.score.channels.opening import Opening
 from fdjax.runtime.score.channels.protocol import Demonstrations
 from fdjax.runtime.score.channels.state import fitted_state, own_state_path
 from fdjax.runtime.score.migrations import FORMAT_2_CHANNELS
 from fdjax.runtime.score.pooling import largest
+from fdjax.runtime.score.reading import check_live
 from fdjax.runtime.score.readout import Readout
 from fdjax.runtime.score.robot import RobotSpec
 from fdjax.runtime.score.scales import Scales
@@ -163,3 +165,14 @@ def test_the_opening_stands_for_two_seconds_and_not_after_a_hold():
 
     assert levels(elsewhere)[:20].min() > 0.2 and not levels(trace(99)[0]).any()
     assert not levels(elsewhere)[20:].any() and not levels(elsewhere, start=20).any()
+
+
+def test_a_cut_stands_for_five_ticks_and_one_odd_frame_is_none():
+    channel = Cut(Cut.fit(Demonstrations([trace(seed)[0] for seed in range(5)], [[]] * 5, ROBOT)))
+    trajectory, evidence = trace(99)
+    trajectory.latents[0][20] += 2
+    trajectory.latents[0][ONSET:] += 2
+    whole = Trace(trajectory, evidence.surprise, ROBOT, TICKS - LEAD, {})
+    ticks = LEAD + np.flatnonzero(channel.read(whole)[-whole.steps :])
+    assert ticks.tolist() == list(range(ONSET + 1, ONSET + 6))
+    check_live(channel, whole, ("wrist",))

@@ -1,4 +1,4 @@
-"""The channel for a view that changes at a stroke."""
+"""The channels for a view that changes at a stroke."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..trace import Trace, recent, whereabouts, worst
-from .protocol import Channel, PatchValues
+from ..trajectory import Trajectory
+from .protocol import Channel, Demonstrations, PatchValues
 
 if TYPE_CHECKING:
     from jaxtyping import Float
 
 _JUMP_TICKS = 5
 _JUMP_SHARE = 3 / 16
+_CUT_TICKS = 5
+# In deviations of the latents. Successes with fast, jerky motion stay below it.
+_LEAST_CUT = 0.4
 
 
 class Jump(Channel):
@@ -26,6 +30,28 @@ class Jump(Channel):
     def explain(self, trace: Trace) -> str:
         where = whereabouts(self.read(trace).newest)
         return f"The view changed from one frame to the next, most in {where}, faster than anything moves."
+
+
+class Cut(Channel):
+    """A jump of most of the view, beyond any in the demonstrations. It stands long enough to count in full."""
+
+    name, history, least_unit, scaled_on = "cut", _JUMP_TICKS + _CUT_TICKS, 0.05, "training"
+
+    @classmethod
+    def fit(cls, demonstrations: Demonstrations) -> dict[str, np.ndarray]:
+        peaks = [_cuts(each, len(each.states)).max(axis=0) for each in demonstrations.trajectories]
+        return {"floor": np.maximum(np.quantile(peaks, 0.95, axis=0), _LEAST_CUT)}
+
+    def read(self, trace: Trace) -> Float[np.ndarray, "tick camera"]:
+        cuts = _cuts(trace.trajectory, min(trace.steps + _CUT_TICKS - 1, len(trace.trajectory.states)))
+        return recent(np.maximum(cuts - self.tensors["floor"][None], 0), _CUT_TICKS).max(axis=-1)
+
+    def explain(self, trace: Trace) -> str:
+        return "The whole view changed from one frame to the next, as if the camera was knocked or swapped."
+
+
+def _cuts(trajectory: Trajectory, steps: int) -> Float[np.ndarray, "steps camera"]:
+    return np.stack([np.median(_jumps(camera, steps), axis=(1, 2)) for camera in trajectory.latents], axis=1)
 
 
 def _jumps(
