@@ -33,7 +33,7 @@ class Jump(Channel):
 
 
 class Cut(Channel):
-    """A jump of most of the view, beyond any in the demonstrations. It stands long enough to count in full."""
+    """A jump of most of the view, beyond the demonstrations'. It stands long enough to count in full."""
 
     name, history, least_unit, scaled_on = "cut", _JUMP_TICKS + _CUT_TICKS, 0.05, "training"
 
