@@ -109,7 +109,7 @@ def carrying(rollout):
 def test_each_rollout_is_logged_whole_without_homing_resets_or_pauses(guarded):
     for item in logged(guarded)[:19]:
         assert not item.flaw
-        assert abs(len(item.scores) - (lerobot_bench.STEPS / 3 - 7)) <= 2
+        assert abs(len(item.scores) - (lerobot_bench.STEPS / 3 - 1)) <= 2
 
 
 def test_a_success_is_not_held_and_homes_as_usual(guarded):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ..bundle.folder import Bundle
@@ -11,11 +9,8 @@ from ..score.channels.novelty import view_distances
 from ..score.trajectory import Trajectory
 from ..verdict import Fault
 
-if TYPE_CHECKING:
-    pass
-
-CHECKED_TICKS = 3
-"""An episode's first. Later, a strange view is for the score to judge."""
+CHECKED_TICKS = 2
+"""An episode's first, so that the fault comes before any score. Later, a strange view is for the score to judge."""
 
 # Times the usual distance. New episodes start within 1.2 of it, and another camera beyond 1.6.
 _FAR = 1.5
