@@ -47,7 +47,7 @@ def scanned_surprise(detector: InverseTransport, windows: Window) -> jax.Array:
 def solver(setup: Setup) -> Iterator[Line]:
     batch = 8 if jax.default_backend() == "cpu" else 128
     for config in ("small", "base"):
-        rig = setup.rig(config, batch)
+        rig = setup.rig(config, batch, score_readout="published")
         bare = Inference(rig.run.detector(), scanned_surprise, batch)
         works = {
             "diffrax": rig.scorer.call,

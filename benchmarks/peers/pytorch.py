@@ -55,7 +55,7 @@ def inferring(function: Callable[..., object], *inputs: object) -> Callable[[], 
 
 
 def windows(rig: Rig) -> list[torch.Tensor]:
-    return [torch.tensor(part, device=DEVICE) for part in rig.windows]
+    return [torch.tensor(part, device=DEVICE) for part in rig.windows[:4]]
 
 
 def world_model(rig: Rig) -> dict[str, torch.nn.Module]:

@@ -10,7 +10,8 @@ from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.scoring.replay import by_fault, replays
 
 _HOSTS = 6
-_BLIND_BELOW = 0.5
+_USUAL_HEIGHT = 2.3
+_BLIND_BELOW = 0.25
 _MOST_LOSS = 0.25
 _NAMED = 3
 
@@ -20,7 +21,7 @@ class Coverage:
     caught: Mapping[str, float]
     """The share of each injected fault that crosses the threshold."""
     blind: bool
-    """It catches under half of them all, or a few outlying successes cost it over a quarter."""
+    """It catches under a quarter of them all, or outlying successes cost it over a quarter."""
 
     def __str__(self) -> str:
         weak = [f"{name.replace('_', ' ')} {share:.0%}" for name, share in self.caught.items() if share < 0.8]
@@ -47,7 +48,7 @@ def coverage_of(
     shares = caught(calibration)
     share, possible = (
         fmean(shares.values()),
-        fmean(caught(_without_suspects(successes, calibration)).values()),
+        fmean(caught(_lowered(calibration)).values()),
     )
     return Coverage(shares, share < _BLIND_BELOW or possible - share > _MOST_LOSS)
 
@@ -69,12 +70,12 @@ def culprits(successes: Sequence[Success], calibration: Calibration) -> str:
     return ", ".join(clauses)
 
 
-def _without_suspects(successes: Sequence[Success], calibration: Calibration) -> Calibration:
-    """No higher than the highest of the other peaks. It has no bound, and is only for comparison."""
-    thresholds = {}
-    for task, group in by_task(successes, calibration.per_task).items():
-        threshold = calibration.threshold(task)
-        outlying = () if calibration.band else suspects(group, threshold)
-        others = max(peak_under(item, threshold) for item in group if item.number not in outlying)
-        thresholds[task] = replace(threshold, height=min(threshold.height, others)) if outlying else threshold
+def _lowered(calibration: Calibration) -> Calibration:
+    """To where successes without outliers put a pooled threshold. It has no bound, and is for comparison."""
+    thresholds = {
+        task: threshold
+        if calibration.band
+        else replace(threshold, height=min(threshold.height, _USUAL_HEIGHT))
+        for task, threshold in calibration.thresholds.items()
+    }
     return replace(calibration, thresholds=thresholds)

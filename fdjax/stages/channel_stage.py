@@ -5,7 +5,7 @@ import numpy as np
 
 from fdjax.nn.weights import Tensors
 from fdjax.runs.folder import CameraModel
-from fdjax.runtime.score.channels.choice import built_in, family_of
+from fdjax.runtime.score.channels.choice import built_in, channel_classes, family_of
 from fdjax.runtime.score.channels.novelty import UnfamiliarView
 from fdjax.runtime.score.channels.obstruction import Obstruction
 from fdjax.runtime.score.channels.protocol import Channel, Demonstrations
@@ -20,6 +20,7 @@ _MAX_TICKS = 12_000
 
 def unfitted_channels(run: CameraModel) -> list[type[Channel]]:
     """Those that the run lacks, or whose code has changed. The robot's check of its cameras needs one."""
+    channel_classes([*run.settings.score.channels, UnfamiliarView.name])  # Refuses a clash of names.
     kinds: list[type[Channel]] = [*run.fitted_channels, UnfamiliarView]
     states = ((kind, read_state(run.folder, kind, run.views)) for kind in kinds)
     return [kind for kind, state in states if not (state and state.serves(kind))]

@@ -61,7 +61,7 @@ def test_the_presets_trunks_are_known_without_a_download():
 
 @pytest.mark.slow
 def test_each_solver_call_counts_towards_the_flops(tmp_path, tiny):
-    settings = bench_settings("small", tiny | {"model.layout": "published"})
+    settings = bench_settings("small", tiny | {"model.layout": "published", "score.readout": "published"})
     run = untrained_run(tmp_path, settings, offline_trunk(settings.trunk))
     four, one = (
         Rig(replace(run, settings=override(settings, {"score.solver": solver})), local_mesh()).scorer.flops

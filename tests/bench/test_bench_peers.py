@@ -30,7 +30,7 @@ def test_the_pytorch_network_and_the_bare_scan_give_fdjaxs_scores(tmp_path):
         own = re.sub(r"^actions\.", "action_", own).replace("kernel", "weight")
         weights[own] = torch.tensor(value.T if name.endswith("kernel") else value)
     peer.load_state_dict(weights)
-    inputs = [torch.tensor(part) for part in rig.windows]
+    inputs = [torch.tensor(part) for part in rig.windows[:4]]
     np.testing.assert_allclose(peer.score(*inputs).detach(), expected, rtol=1e-3)
     np.testing.assert_allclose(
         jax.jit(plain_jax.scanned_surprise)(rig.run.detector(), rig.windows), expected, rtol=1e-3

@@ -13,6 +13,7 @@ from fdjax.bench.untrained import offline_trunk
 from fdjax.cluster.devices import AXIS, local_mesh
 from fdjax.detectors.choice import build_detector
 from fdjax.detectors.protocol import Example, WindowShape, batch_evidence, batch_loss
+from fdjax.detectors.world_model.pose_model import PoseExample, PoseModel, batch_pose_loss, out_of_fold
 from fdjax.encoders.dinov2 import Dinov2
 from fdjax.encoders.vae import Vae
 from fdjax.nn import attention
@@ -81,3 +82,14 @@ def test_the_scorer_and_the_train_step(platform, preset, rematerialise):
     ).as_text()
     step = training(platform, detector, batch_loss, settings, Example.paired(windows)).as_text()
     assert (FORWARD in scorer, BACKWARD in step) == (platform == "cuda",) * 2
+
+
+@pytest.mark.slow
+def test_the_pose_model_and_its_train_step(platform):
+    settings, shape = settings_of("base"), WindowShape(1, 16, 16, 8, 6, 4, 4)
+    model = initialised(partial(PoseModel, shape, 30, settings.pose), 0)
+    examples = PoseExample(
+        np.zeros((2, 1, 16, 16, 8), np.float16), np.zeros((2, 32), np.float32), np.arange(2)
+    )
+    assert "stablehlo.dot_general" in inference(platform, model, out_of_fold, examples).as_text()
+    assert "stablehlo.dot_general" in training(platform, model, batch_pose_loss, settings, examples).as_text()

@@ -10,7 +10,7 @@ from ..score.trajectory import Trajectory
 from ..verdict import Fault
 
 CHECKED_TICKS = 2
-"""An episode's first, so that the fault comes before any score. Later, a strange view is for the score to judge."""
+"""An episode's first, before any score. Later, a strange view is for the score to judge."""
 
 # Times the usual distance. New episodes start within 1.2 of it, and another camera beyond 1.6.
 _FAR = 1.5
