@@ -114,7 +114,8 @@ def fit_calibration(
         coverage = coverage_of(scorer.camera, list(recordings.values()), scored, calibration)
         if coverage.blind and not allow_blind:
             raise UserError(
-                f"{coverage} It is lifted by {culprits(scored, calibration)}. Watch those: label any that "
+                f"{coverage} Successes usually peak near 2, and it is lifted by "
+                f"{culprits(scored, calibration)}. Watch those: label any that "
                 "failed, or record it again. If all are sound, calibrate on more successes or train on more "
                 "demonstrations. Nothing was stored; --allow-blind stores the threshold all the same."
             )

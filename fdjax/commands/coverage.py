@@ -27,7 +27,8 @@ class Coverage:
         weak = [f"{name.replace('_', ' ')} {share:.0%}" for name, share in self.caught.items() if share < 0.8]
         subject = "The threshold is blind: it" if self.blind else "The threshold"
         misses = f" It is weak on these: {', '.join(weak)}." if weak else ""
-        return f"{subject} catches {fmean(self.caught.values()):.0%} of the injected faults.{misses}"
+        share = fmean(self.caught.values())
+        return f"{subject} catches {share:.0%} of the injected faults.{misses} Real ones can be subtler."
 
 
 def coverage_of(
@@ -46,10 +47,7 @@ def coverage_of(
         }
 
     shares = caught(calibration)
-    share, possible = (
-        fmean(shares.values()),
-        fmean(caught(_lowered(calibration)).values()),
-    )
+    share, possible = fmean(shares.values()), fmean(caught(_lowered(calibration)).values())
     return Coverage(shares, share < _BLIND_BELOW or possible - share > _MOST_LOSS)
 
 

@@ -24,7 +24,7 @@ class Curve:
     scores: Float[np.ndarray, "step"]
     """Higher is stranger."""
     top_channels: tuple[str, ...]
-    """At each step, the channel with the largest part in the score."""
+    """At each step, the highest channel."""
     progress: Float[np.ndarray, "step"] | None = None
     """From 0 to 1. None unless the run has a progress estimator."""
     done: Bool[np.ndarray, "step"] | None = None

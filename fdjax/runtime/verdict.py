@@ -42,7 +42,7 @@ class Verdict:
     fault: FaultKind | None = None
     threshold: float | None = None
     channel: str = ""
-    """The one with the largest part in the score."""
+    """The highest one."""
     time: float | None = None
     """Of the newest frame that the score saw."""
     fresh: bool = False

@@ -90,6 +90,10 @@ class Scorer:
         if found is None:
             check_no_other(self.run, self.made_with)
             return None
+        if found.blind:
+            _log.warning(
+                "The threshold of %s is blind, so few failures will alarm. Calibrate again.", self.run
+            )
         for episode in episodes:
             found.calibration.threshold(episode.meta.task)
         return found

@@ -64,6 +64,7 @@ def test_a_blackout_alarms_before_the_first_window_is_full(calibrated, onset):
     episode.frames[onset:] = 0
     (curve,) = fdjax.Run.open(calibrated).curves(toy.in_memory(episode))
     assert onset <= curve.frames[curve.alarms][0] <= onset + 3
+    assert not onset or curve.reason.startswith("wrist: ")
     assert not curve.done[curve.alarms.argmax() :].any()
 
 

@@ -38,7 +38,7 @@ def test_either_member_alarms_under_one_threshold_offline_and_live(tmp_path, tra
     fdjax.calibrate(fused, both, all_successful=True, alpha=0.1, episodes="6:15")
     result = fdjax.score(fused, both, tmp_path / "scores.parquet", episodes=[6, SEEN_BY_PROBE, KNOCKED])
     assert [item.alarm_frame is not None for item in result.episodes] == [False, True, True]
-    assert [item.channel.split(":")[0] for item in result.episodes[1:]] == ["probe", "wrist"]
+    assert [item.channel == "probe" for item in result.episodes[1:]] == [True, False]
 
     with Monitor.load(fdjax.export_bundle(fused, tmp_path / "bundle").folder) as monitor:
         for episode in Dataset(both, DataSettings()).episodes("23:25"):

@@ -11,6 +11,7 @@ from replaying import play, scores
 from fdjax.runtime import Monitor, MonitorError
 from fdjax.runtime.live.views import check_views
 from fdjax.runtime.score.channels.novelty import MemoryBank
+from fdjax.runtime.score.channels.pose import PoseOffset
 from fdjax.runtime.score.channels.protocol import Demonstrations
 from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.verdict import Fault
@@ -233,3 +234,13 @@ def test_a_device_that_is_not_there_is_refused(bundle):
     for device in ("cuda:99", "abacus", "meta"):
         with pytest.raises(MonitorError, match="Use 'cpu'"):
             Monitor.load(bundle, device=device)
+
+
+def test_an_episode_that_has_alarmed_is_not_done_after_a_release(bundle, monkeypatch):
+    monkeypatch.setattr(PoseOffset, "done", lambda _, trace: np.ones(trace.steps, bool))
+    monitor = started(bundle)
+    assert play(monitor, GOOD, frames=range(10))[-1].done
+    assert any(verdict.alarm for verdict in play(monitor, KNOCKED, frames=range(20, 30), start=-1.0))
+    monitor.resume()
+    after = play(monitor, GOOD, frames=range(30, 40))
+    assert scores(after) and not any(verdict.done for verdict in after)

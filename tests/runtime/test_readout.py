@@ -103,7 +103,7 @@ def test_the_heat_points_at_the_patch(readout):
     assert heat[-1, 0, 1, 2] == pytest.approx(1)
     assert np.sort(heat[-1].ravel())[-2] < 0.5
     assert not heat[: ONSET - LEAD].any()
-    assert "in the upper left," in readout.explain("wrist: worst patches", *trace_with_a_corner())
+    assert "in the upper left of" in readout.explain("wrist: worst patches", *trace_with_a_corner())
 
 
 def trace_with_a_corner():

@@ -54,7 +54,7 @@ class Scoring:
         features = {name: vector[None] for name, vector in sight.features.items()}
         members = self._members.member_scores(Ticks(latents, sight.state[None], features))
         if self._camera and reading is None:
-            self._before, self._alarmed = None, False
+            self._before = None
             return None
         levels, progress, done = self._ensemble.fuse(members, reading)
         units = self._threshold.units if self._threshold else ()

@@ -32,16 +32,18 @@ class Combined(NamedTuple):
     """NaN where any level is."""
     earned: Float[np.ndarray, "channel step"]
     """The parts before they linger."""
+    heights: Float[np.ndarray, "channel step"]
+    """The parts without their limit, which would tie all that have just risen."""
 
     @property
     def top(self) -> tuple[str, ...]:
-        """At each step, the channel with the largest part."""
-        return tuple(self.names[place] for place in self.parts.argmax(axis=0))
+        """At each step, the highest channel."""
+        return tuple(self.names[place] for place in self.heights.argmax(axis=0))
 
 
 def largest(levels: Levels) -> Combined:
     parts = np.stack(list(levels.values()))
-    return Combined(tuple(levels), parts, parts.max(axis=0), parts)
+    return Combined(tuple(levels), parts, parts.max(axis=0), parts, parts)
 
 
 def pooled(levels: Levels, units: Units = (), before: Combined | None = None) -> Combined:
@@ -62,7 +64,9 @@ def pooled(levels: Levels, units: Units = (), before: Combined | None = None) ->
     earned = np.minimum(ratios, ceilings + _RISE * ticks)
     floor = 0.0 if before is None else before.parts[:, -1:] - _FALL
     parts = np.maximum.accumulate(np.maximum(earned + _FALL * ticks, floor), axis=1) - _FALL * ticks
-    return Combined(tuple(levels), parts, np.linalg.norm(parts, _ORDER, axis=0), earned)
+    return Combined(
+        tuple(levels), parts, np.linalg.norm(parts, _ORDER, axis=0), earned, np.maximum(parts, ratios)
+    )
 
 
 def unit_range(peaks: Mapping[str, Float[np.ndarray, "success"]]) -> tuple[Units, Units]:

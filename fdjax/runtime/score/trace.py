@@ -117,4 +117,4 @@ def whereabouts(patches: Float[np.ndarray, "rows columns"]) -> str:
         for place, side in zip(np.unravel_index(patches.argmax(), patches.shape), patches.shape, strict=True)
     )
     words = ("upper", "", "lower")[row], ("left", "", "right")[column]
-    return f"the {' '.join(filter(None, words)) or 'middle'}{' part' if words[0] and not words[1] else ''}"
+    return f"the {' '.join(words)}" if all(words) else f"the {''.join(words) or 'middle'} part"

@@ -65,7 +65,8 @@ class PoseOffset(_Pose):
         return root_mean_square(running_mean(noise, _OFFSET_TICKS, trace.memory))
 
     def explain(self, trace: Trace) -> str:
-        return f"The view does not go with {misfit(np.square(trace.memory['mean']), trace.robot)}."
+        squares = np.square(trace.memory["mean"])
+        return f"At such a view, the demonstrations differed in {misfit(squares, trace.robot)}."
 
 
 class PoseSurprise(_Pose):
@@ -83,7 +84,7 @@ class PoseSurprise(_Pose):
     def explain(self, trace: Trace) -> str:
         assert trace.pose is not None
         squares = np.square(trace.pose.noise[-self.history :]).sum(axis=0)
-        return f"For a while, the view has not gone with {misfit(squares, trace.robot)}."
+        return f"At the last views, the demonstrations differed in {misfit(squares, trace.robot)}."
 
 
 class LostTime(_Pose):

@@ -33,4 +33,4 @@ class WorstPatches(Channel):
 
     def explain(self, trace: Trace) -> str:
         patches = self.read(trace).newest
-        return f"A small part of the view, in {whereabouts(patches)}, did not follow the commands."
+        return f"Something small, in {whereabouts(patches)} of the view, did not follow the commands."
