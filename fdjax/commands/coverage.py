@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, median
 
 from fdjax.data.episodes import Episode
 from fdjax.runtime.score.calibration import Calibration, Success, by_task, peak_under, suspects
@@ -11,6 +11,7 @@ from fdjax.scoring.replay import by_fault, replays
 
 _HOSTS = 6
 _USUAL_HEIGHT = 2.3
+_OVER_MEDIAN = 1.5
 _BLIND_BELOW = 0.25
 _MOST_LOSS = 0.25
 _NAMED = 3
@@ -46,8 +47,8 @@ def coverage_of(
             for fault, group in groups.items()
         }
 
-    shares = caught(calibration)
-    share, possible = fmean(shares.values()), fmean(caught(_lowered(calibration)).values())
+    shares, usual = caught(calibration), max(_USUAL_HEIGHT, _OVER_MEDIAN * median(peaks))
+    share, possible = fmean(shares.values()), fmean(caught(_lowered(calibration, usual)).values())
     return Coverage(shares, share < _BLIND_BELOW or possible - share > _MOST_LOSS)
 
 
@@ -68,12 +69,10 @@ def culprits(successes: Sequence[Success], calibration: Calibration) -> str:
     return ", ".join(clauses)
 
 
-def _lowered(calibration: Calibration) -> Calibration:
+def _lowered(calibration: Calibration, usual: float) -> Calibration:
     """To where successes without outliers put a pooled threshold. It has no bound, and is for comparison."""
     thresholds = {
-        task: threshold
-        if calibration.band
-        else replace(threshold, height=min(threshold.height, _USUAL_HEIGHT))
+        task: threshold if calibration.band else replace(threshold, height=min(threshold.height, usual))
         for task, threshold in calibration.thresholds.items()
     }
     return replace(calibration, thresholds=thresholds)

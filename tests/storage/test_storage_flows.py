@@ -36,7 +36,7 @@ def test_armnetbench_from_the_hub_with_run_and_cache_in_a_bucket(
     assert not [name for name in bucket.objects if "/checkpoints/" in name or name.endswith(".lock")]
 
     another_machine("second")
-    assert main(["calibrate", run, dataset, "--alpha", "0.25"]) == 0
+    assert main(["calibrate", run, dataset, "--alpha", "0.25", "--allow-blind"]) == 0
     (stored,) = (item for name, item in bucket.objects.items() if "/calibrations/" in name)
     assert [item["episode_index"] for item in json.loads(stored.content)["episodes"]] == [3, 4, 5, 6, 9]
 
