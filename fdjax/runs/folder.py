@@ -200,11 +200,8 @@ class CameraModel(RunFolder):
     @cached_property
     def channels(self) -> list[type[Channel]]:
         """Those that give the score. None where it is the plain sum of the surprise."""
-        used = detector_class(self.settings).uses_channels and self.settings.score.readout in (
-            "pooled",
-            "channels",
-        )
-        return self.fitted_channels if used else []
+        read = self.settings.score.readout in ("pooled", "channels")
+        return self.fitted_channels if read and detector_class(self.settings).uses_channels else []
 
     @property
     def reads_pose(self) -> bool:
@@ -223,7 +220,7 @@ class CameraModel(RunFolder):
     def windows(self, trajectory: Trajectory, size: int, first: int = 0) -> Iterator[Window]:
         """Those of the steps from `first` on, in batches of `size`."""
         model, robot = self.settings.model, self.record.robot
-        trajectory = trajectory.from_rest(self.rest, robot) if self.rest else trajectory
+        trajectory = trajectory.from_rest(self.rest, robot)
         starts = np.arange(first, self.windowing.count(trajectory))
         for at in range(0, len(starts), size):
             yield cut_windows(

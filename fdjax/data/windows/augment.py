@@ -87,8 +87,7 @@ def _retimed_motion(motion: Motion, ticks: Int[np.ndarray, "tick"], robot: Robot
     parts = ends[..., None] - 1 - np.arange(max(int(pace.max()), 1))
     covered = flat[np.maximum(parts, 0)]
     summed = (covered * (np.arange(parts.shape[-1]) < pace)[:, None, :, None]).sum(axis=2)
-    held = robot.absolute | np.array(robot.switches)
-    return Motion(np.where(held, covered[:, :, 0], summed), motion.origins[ticks], motion.states[ticks])
+    return Motion(np.where(robot.held, covered[:, :, 0], summed), motion.origins[ticks], motion.states[ticks])
 
 
 def relit(images: Iterable[Image], seed: int, first: int = 0) -> Iterator[Image]:

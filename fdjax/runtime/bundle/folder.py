@@ -82,10 +82,7 @@ class Bundle:
 
     def last_window(self, trajectory: Trajectory) -> Window:
         spec = self.camera_model
-        shape, rested = (
-            spec.architecture,
-            trajectory.from_rest(spec.rest, spec.robot) if spec.rest else trajectory,
-        )
+        shape, rested = spec.architecture, trajectory.from_rest(spec.rest, spec.robot)
         start = np.array(len(rested.states) - 1 - shape.lead)
         return cut_windows(rested, start, shape.history, shape.horizon, spec.robot, self.has(POSE_MODEL))
 

@@ -143,7 +143,7 @@ class Readout:
 
     def _trace(self, trajectory: Trajectory, evidence: Evidence, steps: int | None, start: int) -> Trace:
         usual = np.reshape(self.scales.patches, evidence.surprise.shape[1:])
-        trajectory = trajectory.from_rest(self.rest, self.robot) if self.rest else trajectory
+        trajectory = trajectory.from_rest(self.rest, self.robot)
         pose = None if evidence.pose is None else PoseEvidence.unpacked(evidence.pose)
         return Trace(
             trajectory, evidence.evened / usual, self.robot, steps or len(evidence.surprise), {}, pose, start

@@ -38,6 +38,11 @@ class RobotSpec:
     def absolute(self) -> Bool[np.ndarray, "action"]:
         return np.array([anchor is not None for anchor in self.anchors])
 
+    @property
+    def held(self) -> Bool[np.ndarray, "action"]:
+        """The commands that stay in force while the arm rests: targets and switches. A velocity is then 0."""
+        return self.absolute | np.array(self.switches)
+
     def joint_name(self, joint: int) -> str:
         """Its number, where the dataset gave no names."""
         return plain_names(self.state_names)[joint] if self.state_names else str(joint)

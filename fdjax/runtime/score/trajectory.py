@@ -48,10 +48,13 @@ class Trajectory(NamedTuple):
     def from_rest(self, count: int, robot: RobotSpec) -> Trajectory:
         """As if the arm had stood for `count` ticks where it is at the second, so that each has a window.
 
-        The first tick goes: some recorders store the last episode's final state there.
+        The first tick goes: some recorders store the last episode's final state there. With no rest,
+        nothing changes.
         """
+        if not count:
+            return self
         ticks = np.maximum(np.arange(1 - count, len(self.states)), 1)
-        holding = np.where(robot.absolute | np.array(robot.switches), self.commands[0, -1], 0)
+        holding = np.where(robot.held, self.commands[0, -1], 0)
         rest = np.broadcast_to(holding, (count, *self.commands.shape[1:]))
         commands = np.concatenate([rest, self.commands[1:]], dtype=self.commands.dtype)
         latents = tuple(camera[ticks] for camera in self.latents)
