@@ -1,9 +1,10 @@
-# For one GPU or more, and the default there.
+# A larger model, for one GPU or more. Its detection has not been measured.
 preset: base
 trunk:
   weights: facebook/dinov2-with-registers-small
   image_size: 224
   blocks: [3, 6, 9]
+  final_norm: true
 vae:
   channels: 8
   width: 256
@@ -15,7 +16,9 @@ vae_train:
   batch: 64
   learning_rate: 5.0e-4
   warmup: 200
-  checkpoint_every: 2000
+  checkpoint_every: 500
+  passes: 20
+  keep_best: true
 model:
   width: 256
   depth: 6
@@ -28,6 +31,9 @@ train:
   batch: 64
   learning_rate: 5.0e-4
   warmup: 500
-  checkpoint_every: 2000
+  checkpoint_every: 250
+  passes: 30
+  keep_best: true
+  resident_gb: 8
 compute:
   batch: 128

@@ -6,12 +6,16 @@ trunk:
   weights: facebook/dinov2-with-registers-base
   image_size: 224
   blocks: [3, 6, 9, 12]
+  final_norm: true
 vae:
   channels: 8
   width: 384
   depth: 18
   kernel: 7
+  layer_scale: 1.0e-6
   kl_weight: 0.01
+  # The authors' 0.5 stands against a sum over 256 patches, and this loss is their mean.
+  usage_weight: 0.001953125
   centred: false
   smooth: false
   sample_gb: 32
@@ -24,13 +28,14 @@ vae_train: &published
   weight_decay: 1.0e-5
   checkpoint_every: 2000
 model:
-  layout: published
+  layout: paper
   width: 504
   depth: 10
   heads: 8
   mlp: 2048
   dropout: 0.1
   action_depth: 2
+  action_mlp: 512
   next_frame_weight: 0.5
   contrast_weight: 0
 augment:
@@ -41,6 +46,7 @@ train:
   <<: *published
   steps: 100000
   batch: 8
+  resident_gb: 8
 score:
   solver: kutta38
   steps: 1

@@ -1,3 +1,3 @@
-# For a CPU, and the default where there is no accelerator.
+# The default, on a CPU and on an accelerator.
 # These are the defaults of fdjax/config/settings.py; the other presets list what they change.
 preset: small

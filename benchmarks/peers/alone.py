@@ -31,7 +31,7 @@ def utilisation(setup: Setup) -> Iterator[Line]:
     rig = setup.rig("base", BATCH)
     work = rig.train
     timing = race({"train": work.call}, 5)["train"]
-    best = matrix_rate(rig.run.settings.compute.precision) * rig.mesh.size
+    best = matrix_rate(rig.run.settings.compute.dtype) * rig.mesh.size
     detail = f"{rate(work.items, timing)} windows/s; matrix rate {best / 1e12:.0f} TFLOP/s"
     share = f"{work.flops / timing.median / best:.0%} of the matrix rate"
     yield Line("fdjax alone", f"`base` training, batch {BATCH}", share, detail)

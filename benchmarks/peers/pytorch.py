@@ -132,7 +132,7 @@ def video_to_alarm(setup: Setup) -> Iterator[Line]:
             for scored in small.batch_scorer(episodes):
                 threshold.alarms(pooled(scored.reading.levels).scores)
 
-    record, path = paper.run.record, episodes[0].video("wrist").path
+    record, path = paper.run.record, episodes[0].video("wrist").stretch.path
     history, actions, following, _ = windows(paper)
 
     def recipe(trunk: torch.nn.Module, vae: torch.nn.Module, model: torch.nn.Module) -> None:

@@ -20,7 +20,7 @@ from fdjax.bench.stages import STAGES, Component
 from fdjax.bench.timing import Timing, elapsed, race
 from fdjax.bench.untrained import offline_trunk, untrained_run
 from fdjax.bench.workloads import Rig, Workload
-from fdjax.cluster.devices import default_precision, default_preset, local_mesh
+from fdjax.cluster.devices import auto_precision, default_batch, local_mesh
 from fdjax.config.compute import Precision
 from fdjax.config.loading import Overrides, load_settings, override
 from fdjax.config.settings import Settings
@@ -101,7 +101,7 @@ def bench(
     """
     _check(stages, devices, seconds)
     plans = []
-    for name in dict.fromkeys(configs or [default_preset()]):
+    for name in dict.fromkeys(configs or ["small"]):
         settings = bench_settings(name, overrides)
         cases = list(_cases(name, settings, stages, batches, precisions, devices or [local_mesh().size]))
         _check_cases(settings, cases)
@@ -116,8 +116,8 @@ def bench(
 
 
 def bench_settings(config: str, overrides: Overrides | None = None) -> Settings:
-    settings = load_settings(config, overrides, default_preset())
-    precision = default_precision() if settings.compute.precision == "auto" else settings.compute.precision
+    settings = load_settings(config, overrides)
+    precision = auto_precision() if settings.compute.precision == "auto" else settings.compute.precision
     cameras = settings.data.cameras or (() if settings.data.features else ("wrist",))
     return override(settings, {"compute.precision": precision, "data.cameras": cameras})
 
@@ -175,7 +175,7 @@ def _cases(
     for precision, count, batch in product(precisions or [own], devices, sizes):
         share = max(settings.train.batch // count // pieces, 1) * pieces
         for stage in (stage for stage in STAGES[1:] if stage in stages):
-            usual = share if stage == "train" else settings.compute.batch
+            usual = share if stage == "train" else settings.compute.batch or default_batch()
             yield Case(stage, name, precision, count, usual if batch is None else batch)
 
 

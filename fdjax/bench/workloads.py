@@ -7,29 +7,33 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
 from fdjax.bench.made_up import random_trajectory
 from fdjax.cluster.devices import SPLIT, default_steps_per_dispatch, place
+from fdjax.config.loading import override
 from fdjax.data.episodes import Episode
 from fdjax.data.windows.trajectories import tick_rows
-from fdjax.detectors.protocol import Example
+from fdjax.detectors.protocol import batch_loss
 from fdjax.detectors.world_model.inverse_transport import InverseTransport
-from fdjax.runs.encoder import CameraFrames
+from fdjax.runs.decoding import CameraFrames, Order, Wanted
 from fdjax.runs.folder import CameraModel
 from fdjax.runtime.score.trajectory import Trajectory
-from fdjax.runtime.score.windows import Window
+from fdjax.runtime.score.windows import Cut, Window
 from fdjax.scoring.batch_scorer import BatchScorer
-from fdjax.stages.detector_stage import noisy_loss
-from fdjax.storage.threads import mapped
-from fdjax.training.feed import loads
+from fdjax.scoring.evidence import Embedded
+from fdjax.stages.window_feed import examples, window_feed
+from fdjax.training.feed import Load, ahead, loads
 from fdjax.training.flops import count_flops, flops_of
-from fdjax.training.inference import Inference, host_threads
+from fdjax.training.inference import Inference, host_threads, mixes_jobs, packed
 from fdjax.training.kernels import Kernels
 
 # Of the community's SO-101 recordings, at 10 Hz.
 _USUAL_TICKS = 160
+_FED_EPISODES = 50
+_ENDLESS = 10**9
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Rig:
     """One run's stages on some devices, `compute.batch` items on each."""
 
     def __init__(self, run: CameraModel, mesh: Mesh) -> None:
-        self.run, self.mesh, self.size = run, mesh, run.settings.compute.batch * mesh.size
+        self.run, self.mesh, self.size = run, mesh, run.batch * mesh.size
         self.batch_scorer = BatchScorer(run, mesh, cached=False)
         self.encoder = self.batch_scorer.encoder
         self._random = np.random.default_rng(0)
@@ -59,11 +63,20 @@ class Rig:
         return self._random.integers(0, 256, (self.size, side, side, 3), np.uint8)
 
     @cached_property
+    def trajectory(self) -> Trajectory:
+        """It has a batch of windows."""
+        return random_trajectory(self.run.record.window, self.size + self.run.windowing.lead, self._random)
+
+    @cached_property
     def windows(self) -> Window:
-        trajectory = random_trajectory(
-            self.run.record.window, self.size + self.run.windowing.lead, self._random
-        )
-        return next(self.run.windows(trajectory, self.size))
+        return jax.tree.map(lambda part: part[: self.size], self.run.windows(self.trajectory))
+
+    @cached_property
+    def cuts(self) -> tuple[Cut, jax.Array]:
+        """Those windows, as the scorer's kernel takes them."""
+        solver = self.batch_scorer.solver
+        cut = next(solver.cuts(Embedded(self.trajectory)))
+        return cut._replace(frames=solver.ring.find(cut.frames)), jnp.copy(solver.ring.latents)
 
     @property
     def kernel(self) -> Inference:
@@ -72,22 +85,32 @@ class Rig:
     def train_kernels(self) -> Kernels:
         settings = self.run.settings
         train = settings.train.model_copy(update={"batch": self.size})
-        loss = partial(noisy_loss, settings.augment.noise)
-        return Kernels(self.run.detector(), loss, train, settings.cluster, settings.seed, self.mesh)
+        cut = partial(examples, self.run.windowing, settings.augment.noise)
+        return Kernels(
+            self.run.detector(), batch_loss, train, settings.cluster, settings.seed, self.mesh, cut
+        )
+
+    def train_loads(self, episodes: int = _FED_EPISODES) -> Iterator[Load]:
+        """Without end, as training feeds them."""
+        run = replace(self.run, settings=override(self.run.settings, {"train.batch": self.size}))
+        trajectory, settings = random_trajectory(run.record.window, _USUAL_TICKS, self._random), run.settings
+        share, lengths = settings.augment.retimed_share, [_USUAL_TICKS] * episodes
+        feed = window_feed(run, lengths, lambda _: trajectory, _ENDLESS, share, self.mesh)
+        height = settings.cluster.steps_per_dispatch or default_steps_per_dispatch()
+        return (load for load, _ in ahead(loads(feed, 0, _ENDLESS, height, _ENDLESS, self.mesh)))
 
     def decode(self, episode: Episode) -> Workload:
         """From the file to resized frames at the model's rate, on the threads that would feed the devices."""
-        rows, threads = tick_rows(episode, self.run.settings.model), host_threads()
+        frames = CameraFrames.of(
+            episode, episode.dataset.cameras[0], tick_rows(episode, self.run.settings.model)
+        )
+        count, length = 2 * host_threads(), len(frames.rows)
 
-        def count(_: int) -> int:
-            return sum(
-                1
-                for _ in self.encoder.frames(
-                    CameraFrames.of(episode, episode.dataset.cameras[0], rows), 0, len(rows)
-                )
-            )
+        def call() -> int:
+            orders = (Order(None, [Wanted(frames, length)]) for _ in range(count))
+            return sum(1 for _ in self.encoder.decoder.batches(orders, self.size))
 
-        return Workload(lambda: sum(mapped(count, range(threads), threads)), threads * len(rows))
+        return Workload(call, count * length)
 
     @cached_property
     def trunk(self) -> Workload:
@@ -101,7 +124,7 @@ class Rig:
 
     @cached_property
     def scorer(self) -> Workload:
-        once, detector = self._inference(self.kernel, self.windows), self.run.detector()
+        once, detector = self._inference(self.kernel, *self.cuts), self.run.detector()
         if not isinstance(detector, InverseTransport):
             return once
         # The solver's loop has no length in the program, so it counted as one call.
@@ -112,21 +135,17 @@ class Rig:
 
     @property
     def train(self) -> Workload:
-        """The detector's steps of one dispatch, with the optimiser, on batches that are on the devices."""
-        settings, kernels = self.run.settings, self.train_kernels()
-        steps = settings.cluster.steps_per_dispatch or default_steps_per_dispatch()
-        load = next(
-            loads([Example.paired(self.windows._replace(pose=None))] * steps, [steps], steps, self.mesh)
-        )
-        state = kernels.sharding.spread(kernels.start, self.mesh)
-        step = self._compiled(kernels.steps, state, *load.arguments)
+        """The detector's steps of one dispatch, with the optimiser and the feed."""
+        kernels, feed = self.train_kernels(), self.train_loads()
+        first, state = next(feed), kernels.sharding.spread(kernels.start, self.mesh)
+        step = self._compiled(kernels.steps, state, *first.arguments)
 
         def call() -> Any:
             nonlocal state
-            state = step.program(state, *load.arguments)
+            state = step.program(state, *next(feed).arguments)
             return state
 
-        return Workload(call, steps * self.size, steps * step.flops, step.seconds, step.bytes)
+        return Workload(call, first.steps * self.size, first.steps * step.flops, step.seconds, step.bytes)
 
     @property
     def pixels(self) -> Workload:
@@ -144,11 +163,17 @@ class Rig:
                 yield from (self.frames[: ticks - start] for start in range(0, ticks, self.size))
 
         def call() -> int:
-            embedded = self.encoder.encode_all((None, chunks()) for _ in range(episodes))
-            trajectories = (
-                Trajectory(tuple(np.split(latents, shape.cameras)), *motion) for _, latents in embedded
+            launch = partial(self.encoder.launch, ring=self.batch_scorer.solver.ring)
+            jobs = ((None, chunks()) for _ in range(episodes))
+            encoded = packed(launch, self.size, jobs, mixes_jobs(self.run.settings.cluster))
+            embedded = (
+                Embedded(
+                    Trajectory(tuple(np.split(latents, shape.cameras)), *motion),
+                    np.split(places, shape.cameras),
+                )
+                for _, (latents, places) in encoded
             )
-            return sum(1 for _ in self.batch_scorer.score(trajectories))
+            return sum(1 for _ in self.batch_scorer.score(embedded))
 
         per_episode = shape.cameras * ticks * (trunk.flops + vae.flops)
         per_episode += (ticks - self.run.first_scored) * scorer.flops
@@ -160,11 +185,11 @@ class Rig:
             sum(part.device_bytes for part in (trunk, vae, scorer)),
         )
 
-    def _inference(self, inference: Inference, batch: Any) -> Workload:
+    def _inference(self, inference: Inference, batch: Any, *shared: jax.Array) -> Workload:
         placed = place(batch, SPLIT, self.mesh)
-        compiled = self._compiled(inference.compiled, inference.weights, placed)
+        compiled = self._compiled(inference.compiled, inference.weights, placed, shared)
         inference.compiled = compiled.program
-        call = partial(compiled.program, inference.weights, placed)
+        call = partial(compiled.program, inference.weights, placed, shared)
         return Workload(call, self.size, compiled.flops, compiled.seconds, compiled.bytes)
 
     def _compiled(self, function: Any, *arguments: Any) -> "_Compiled":

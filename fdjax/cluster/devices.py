@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 from platform import machine
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from fdjax.config.compute import Precision
-from fdjax.config.settings import Preset
 from fdjax.errors import UserError
 from fdjax.storage.cache_folder import cache_root
 
@@ -22,16 +23,32 @@ WHOLE, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 STACKED = PartitionSpec(None, AXIS)
 """Several batches, each of them split."""
 
-_WITHOUT_YNN = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_YNN = "xla_cpu_experimental_ynn_fusion_type"
 _deterministic = ContextVar("deterministic", default=False)
 
 
-def default_preset() -> Preset:
-    return "small" if jax.default_backend() == "cpu" else "base"
+def default_batch() -> int:
+    return 16 if jax.default_backend() == "cpu" else 256
 
 
 def default_precision() -> Precision:
     return "float32" if jax.default_backend() == "cpu" else "bfloat16"
+
+
+def auto_precision() -> str:
+    """What `compute.precision` is by default."""
+    return "mixed" if jax.default_backend() == "cpu" else "bfloat16"
+
+
+def cpu_has_bfloat16() -> bool:
+    return jax.default_backend() == "cpu" and "avx512_bf16" in _cpu_flags()
+
+
+@cache
+def _cpu_flags() -> frozenset[str]:
+    """Only Linux lists them."""
+    listing = Path("/proc/cpuinfo")
+    return frozenset(listing.read_text().split() if listing.is_file() else ())
 
 
 def default_steps_per_dispatch() -> int:
@@ -56,7 +73,12 @@ def local_mesh() -> Mesh:
 
 
 def _mesh(devices: Sequence[Any]) -> Mesh:
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    if jax.process_count() > 1:
+        # Only host 0 writes that cache, and a host that loads a program while another compiles it hangs in
+        # the first collective.
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
+    elif jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
     return Mesh(devices, (AXIS,), axis_types=(AxisType.Auto,))
 
@@ -80,25 +102,34 @@ def deterministic(wanted: bool) -> Iterator[None]:
 
 
 def compiler_options(platform: str, training: bool) -> dict[str, Any]:
+    # With AVX2, XLA's oneDNN kernels beat YNN's. With AVX-512 they do not, and only YNN has bfloat16.
+    avx2 = machine() == "x86_64" and "avx512f" not in _cpu_flags()
     if platform == "cpu" and training:
         # With a gradient's many small reductions, XLA's own CPU kernels beat those of its YNN library,
         # and a schedule that frees early keeps the activations in the cache.
-        return _WITHOUT_YNN | {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    if platform == "cpu" and machine() == "x86_64":
-        # There XLA has oneDNN's matrix kernels, which beat YNN's at attention.
-        return _WITHOUT_YNN
+        return {
+            _YNN: "" if avx2 else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+            "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        }
+    if platform == "cpu" and avx2:
+        return {_YNN: ""}
     if platform == "gpu" and _deterministic.get():
         return {"xla_gpu_deterministic_ops": True}
     return {}
 
 
 def over_devices(
-    kernel: Callable[..., Any], mesh: Mesh, result: Any, training: bool = False, given: Any = (WHOLE, SPLIT)
+    kernel: Callable[..., Any],
+    mesh: Mesh,
+    result: Any,
+    training: bool = False,
+    donate: bool = False,
+    given: Any = (WHOLE, SPLIT),
 ) -> Any:
     """Compile `kernel(state, batch)`: every device gets all of the state and its share of the batch,
     unless `given` lays the arguments out otherwise.
 
-    In `training`, the state is donated to the result.
+    With `donate`, the result takes the place of the state.
     """
 
     def exact(*arguments: Any) -> Any:
@@ -109,4 +140,4 @@ def over_devices(
     # diffrax's loop does not pass the check of varying axes.
     mapped = jax.shard_map(exact, mesh=mesh, in_specs=given, out_specs=result, check_vma=False)
     options = compiler_options(jax.default_backend(), training)
-    return jax.jit(mapped, donate_argnums=(0,) if training else (), compiler_options=options or None)
+    return jax.jit(mapped, donate_argnums=(0,) if donate else (), compiler_options=options or None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import beta
+from scipy.special import betaincinv
 
 from fdjax.commands.coverage import Coverage, coverage_of, culprits
 from fdjax.config.loading import Overrides
@@ -197,5 +197,5 @@ def _swept_heights(group: Sequence[Success], band: bool) -> tuple[float, ...]:
 def _described(task: str, group: Sequence[Success], calibration: Calibration) -> TaskThreshold:
     threshold = calibration.threshold(task)
     rank = conformal_rank(threshold.count, calibration.alpha)
-    low, high = beta.interval(0.9, threshold.count + 1 - rank, rank)
+    low, high = betaincinv(threshold.count + 1 - rank, rank, [0.05, 0.95])
     return TaskThreshold(task, threshold, (float(low), float(high)), suspects(group, threshold))

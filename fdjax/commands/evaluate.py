@@ -117,7 +117,7 @@ class _Shelf:
     def put(self, scored: Scored) -> None:
         self._places[scored.curve.episode_index] = scored.episode, self._file.tell()
         rows = np.array(scored.rows)
-        for array in (rows, rows + scored.curve.frames[-1] - rows[-1], scored.heat.astype(np.float16)):
+        for array in (rows, scored.episode.rows().frame_index[rows], scored.heat.astype(np.float16)):
             np.save(self._file, array)
 
     def media(self, index: int) -> Media:

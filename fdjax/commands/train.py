@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from fdjax.cluster import hosts
-from fdjax.cluster.devices import data_mesh, default_precision, default_preset, deterministic
+from fdjax.cluster.devices import auto_precision, data_mesh, deterministic
 from fdjax.cluster.job import job
 from fdjax.config.detector import PROBES
 from fdjax.config.loading import Overrides, flatten, load_settings, override
@@ -45,7 +45,7 @@ from fdjax.training.loop import check_batch
 
 _log = logging.getLogger(__name__)
 
-_KEPT = ("score.channels", "score.readout", "train.steps")
+_KEPT = ("score.channels", "score.readout", "train.steps", "compute.batch")
 
 
 def train(
@@ -166,7 +166,7 @@ def _resolved(
         stored.compute.precision,
         {name: flatten(stored.model_dump())[name] for name in _KEPT},
     )
-    preset, precision, defaults = hosts.gather(kept or (default_preset(), default_precision(), {}))[0]
+    preset, precision, defaults = hosts.gather(kept or (Settings().preset, auto_precision(), {}))[0]
     if parent:
         preset, defaults = parent.settings.preset, {**adaptation.inherited(parent), **defaults}
     load = partial(load_settings, config or preset, overrides, preset)

@@ -20,8 +20,9 @@ from fdjax.runs.folder import RunFolder, RunLike
 from fdjax.runtime.plugins import Plugins
 from fdjax.runtime.score.conformal import Threshold, episodes_needed
 from fdjax.runtime.score.pooling import Levels, largest, pooled
-from fdjax.runtime.score.windows import Window
+from fdjax.runtime.score.windows import Cut
 from fdjax.scoring.batch_scorer import BatchScorer
+from fdjax.scoring.evidence import Embedded
 from fdjax.scoring.faults import Fault
 from fdjax.scoring.replay import Replay, by_fault, host_of, replays
 
@@ -77,7 +78,7 @@ def validate(
         evidence = solver.solve(trajectory)
         # Windows that begin in the rest before the episode have too few actions of their own.
         first = scorer.run.windowing.lead - scorer.run.first_scored
-        swapped = solver.solve_windows(_swapped(solver.windows(trajectory, first), actions, random))
+        swapped = solver.solve_cuts(_swapped(solver.cuts(Embedded(trajectory), first), actions, random))
         wins.append((1 + np.sign((swapped.evened - evidence.evened[first:]).sum(axis=(1, 2, 3)))) / 2)
         clean.append(readout.read(trajectory, evidence).levels)
     faulty = list(replays(scorer, usable))
@@ -148,10 +149,10 @@ def _results(clean: Sequence[Levels], faulty: Sequence[Replay], is_pooled: bool)
 
 
 def _swapped(
-    batches: Iterator[Window],
+    batches: Iterator[Cut],
     actions: Float[np.ndarray, "window horizon feature"],
     random: np.random.Generator,
-) -> Iterator[Window]:
+) -> Iterator[Cut]:
     for batch in batches:
         yield batch._replace(actions=actions[random.integers(len(actions), size=len(batch.actions))])
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from fdjax.config.section import Names, Section
 
@@ -33,7 +33,12 @@ class ScoreSettings(Section):
 
 
 class ComputeSettings(Section):
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the networks' arithmetic. auto: bfloat16 on an accelerator. Weights and solver stay float32."""
-    batch: PositiveInt = 8
-    """Frames or windows per device when embedding and scoring."""
+    precision: Literal["auto", "float32", "bfloat16", "mixed"] = "auto"
+    """auto: bfloat16 on an accelerator, else mixed: float32, with DINOv2's products in a CPU's bfloat16."""
+    batch: NonNegativeInt = 0
+    """Frames or windows per device when embedding and scoring. 0: 256 on an accelerator, 16 on a CPU."""
+
+    @property
+    def dtype(self) -> Precision:
+        """Of every network but a mixed trunk. A threshold belongs to it."""
+        return "bfloat16" if self.precision == "bfloat16" else "float32"

@@ -17,7 +17,7 @@ from fdjax.config.data import DataSettings
 from fdjax.config.detector import DetectorName, DetectorOptions, PoseSettings, ProbeSettings
 from fdjax.config.progress import ProgressSettings
 from fdjax.config.section import Section, listed, part_name
-from fdjax.config.training import ClusterSettings, TrainSettings
+from fdjax.config.training import ClusterSettings, DetectorStageSettings, StageSettings
 from fdjax.runtime.plugins import is_outside
 
 Preset = Literal["small", "base", "paper"]
@@ -32,6 +32,8 @@ class TrunkSettings(Section):
     """Frames are resized to a square of this side, a multiple of the trunk's patch: 14 for DINOv2."""
     blocks: Annotated[tuple[PositiveInt, ...], BeforeValidator(listed)] = Field((4,), min_length=1)
     """Blocks, counted from 1, whose patch tokens are concatenated. Later ones are not run."""
+    final_norm: bool = False
+    """Whether each of those passes DINOv2's final LayerNorm. Without it, the last drowns the others."""
 
 
 class VaeSettings(Section):
@@ -43,6 +45,8 @@ class VaeSettings(Section):
     """ConvNeXt blocks in the encoder, and in the decoder."""
     kernel: PositiveInt = 3
     """Side of the depthwise convolution."""
+    layer_scale: PositiveFloat = 0.1
+    """Where the gain of each ConvNeXt block starts."""
     kl_weight: NonNegativeFloat = 0.003
     """Weight of the KL term."""
     usage_weight: NonNegativeFloat = 0.5
@@ -56,8 +60,8 @@ class VaeSettings(Section):
 
 
 class ModelSettings(Section):
-    layout: Literal["fast", "published"] = "fast"
-    """fast: the history passes through the blocks once per window. published: at every solver call."""
+    layout: Literal["fast", "published", "paper"] = "fast"
+    """fast: the history passes the blocks once. published: at every call. paper: so, as the authors' code."""
     history: PositiveInt = 4
     """Frames that the model sees."""
     horizon: PositiveInt = 4
@@ -76,6 +80,8 @@ class ModelSettings(Section):
     """Dropout rate in training."""
     action_depth: NonNegativeInt = 0
     """Transformer layers of the action encoder."""
+    action_mlp: NonNegativeInt = 0
+    """Hidden width of their MLPs. 0: that of the others."""
     cross_attention: bool = True
     """Whether tokens attend to the actions."""
     modulation: bool = True
@@ -89,6 +95,8 @@ class ModelSettings(Section):
     def _heads_divide_width(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"width {self.width} must be a multiple of heads {self.heads}")
+        if self.layout == "paper" and self.width % 3:
+            raise ValueError(f"the paper layout needs a width that divides by 3, and {self.width} does not")
         return self
 
 
@@ -112,10 +120,10 @@ class Settings(Section):
     data: DataSettings = DataSettings()
     trunk: TrunkSettings = TrunkSettings()
     vae: VaeSettings = VaeSettings()
-    vae_train: TrainSettings = TrainSettings(steps=600, batch=16, learning_rate=3e-3)
+    vae_train: StageSettings = StageSettings(steps=600, batch=16, learning_rate=3e-3)
     model: ModelSettings = ModelSettings()
     augment: AugmentSettings = AugmentSettings()
-    train: TrainSettings = TrainSettings()
+    train: DetectorStageSettings = DetectorStageSettings()
     pose: PoseSettings = PoseSettings()
     score: ScoreSettings = ScoreSettings()
     compute: ComputeSettings = ComputeSettings()

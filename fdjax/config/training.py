@@ -1,6 +1,8 @@
 """The settings of the training loop, and of how it uses a cluster."""
 
+import math
 from dataclasses import dataclass
+from typing import Self
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -26,6 +28,24 @@ class TrainSettings(Section):
     """Limit on the gradient's norm."""
     checkpoint_every: PositiveInt = 250
     """Steps between held-out losses and checkpoints."""
+
+
+class StageSettings(TrainSettings):
+    """Of the VAE and of the detector."""
+
+    passes: NonNegativeInt = 0
+    """The most passes over the examples. A small dataset then takes fewer steps. 0: no limit."""
+    keep_best: bool = False
+    """Whether to end on the checkpoint with the lowest held-out loss, and not on the last."""
+
+    def sized(self, examples: int) -> Self:
+        steps = min(self.steps, math.ceil(self.passes * examples / self.batch)) if self.passes else self.steps
+        return self.model_copy(update={"steps": steps})
+
+
+class DetectorStageSettings(StageSettings):
+    resident_gb: PositiveFloat = 0.25
+    """The latents that all devices together hold. More than that take turns."""
 
 
 class ClusterSettings(Section):

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,11 +21,13 @@ from fdjax.config.settings import Settings
 from fdjax.data.formats.array_input import ACTION, STATE, checked_arrays
 from fdjax.data.formats.arrays import NOWHERE
 from fdjax.data.formats.choice import open_reader
-from fdjax.data.formats.columns import as_table, element_names, find_columns, finite_numbers
+from fdjax.data.formats.columns import as_table, element_names, find_columns, finite_numbers, seconds
 from fdjax.data.formats.curation import wrist_cameras
 from fdjax.data.formats.frames import array_digest, decoded, frames_digest
+from fdjax.data.formats.pairing import RowNumbers
 from fdjax.data.formats.protocol import EpisodeMeta
 from fdjax.data.formats.video import Image, VideoSpan
+from fdjax.data.formats.video_index import Stretch
 from fdjax.data.selection import (
     Episodes,
     default_camera,
@@ -275,7 +278,15 @@ class Episode:
                 "its frames are unknown"
             )
         path = self.dataset.source.fetch(place.file)
-        return VideoSpan(path, place.start, place.stop, self.meta.length, self.dataset.info.fps)
+        stretch = Stretch(
+            path, place.start, place.stop, self.meta.length, self.dataset.info.fps, place.extent
+        )
+        return VideoSpan(stretch, _RowEvidence(self))
+
+    def pieces(self, view: str, rows: Sequence[int], size: int) -> list[range]:
+        """Places in `rows` that can be read apart, at little extra work."""
+        video = self.video(view)
+        return video.pieces(rows, size) if video else [range(len(rows))]
 
     def images(self, camera: str, rows: Sequence[int]) -> Iterator[Image]:
         if video := self.video(camera):
@@ -337,6 +348,25 @@ class Episode:
         tokens = math.prod(maps.shape[1:-1])
         side = math.isqrt(tokens) if math.isqrt(tokens) ** 2 == tokens else 1
         return maps.reshape(len(maps), side, tokens // side, -1)
+
+
+@dataclass(frozen=True)
+class _RowEvidence:
+    """Rows that cannot be read give none. Their own fault shows when they are asked for."""
+
+    episode: Episode
+
+    def numbers(self) -> RowNumbers | None:
+        found = None
+        with suppress(EpisodeError):
+            found = RowNumbers(self.episode.column("frame_index").to_numpy())
+            found = found._replace(timestamp=seconds(self.episode.column("timestamp"), "timestamp"))
+        return found
+
+    def states(self) -> Float[np.ndarray, "row joint"] | None:
+        with suppress(EpisodeError):
+            return self.episode.rows().states if self.episode.dataset.state_columns else None
+        return None
 
 
 DatasetLike = str | Path | Dataset

@@ -32,7 +32,7 @@ def detector_class(settings: Settings) -> type[Detector]:
 def build_detector(shape: WindowShape, settings: Settings, init: Init) -> Detector:
     kind = detector_class(settings)
     own = settings.model if kind.Settings is ModelSettings else _own_settings(settings, kind.Settings)
-    return kind(shape, own, jnp.dtype(settings.compute.precision), init)
+    return kind(shape, own, jnp.dtype(settings.compute.dtype), init)
 
 
 def with_options(settings: Settings) -> Settings:

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Key, PRNGKeyArray
@@ -43,11 +42,6 @@ class Example(NamedTuple):
     window: Window
     decoy: Float[Any, "*batch horizon feature"]
     """Another window's actions."""
-
-    @classmethod
-    def paired(cls, windows: Window) -> "Example":
-        """On the host, within the global batch, so that the pairs are the same on any number of devices."""
-        return cls(windows, np.roll(windows.actions, 1, axis=0))
 
 
 class Detector(nnx.Module):

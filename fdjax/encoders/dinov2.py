@@ -26,6 +26,7 @@ class TrunkShape:
     epsilon: float
     image_size: int
     blocks: tuple[int, ...]
+    final_norm: bool = False
 
     @property
     def grid(self) -> int:
@@ -47,7 +48,8 @@ class Block(nnx.Module):
 
     def __call__(self, x: Float[Array, "batch token width"]) -> Float[Array, "batch token width"]:
         parts = jnp.split(self.qkv(layer_norm(x, self.shape.epsilon)), 3, axis=-1)
-        x = x + self.out(attend(*(split_heads(part, self.shape.heads) for part in parts)))
+        queries, keys, values = (split_heads(part, self.shape.heads) for part in parts)
+        x = x + self.out(attend(queries, keys, values))
         return x + self.mlp(layer_norm(x, self.shape.epsilon))
 
 
@@ -58,6 +60,8 @@ class Dinov2(nnx.Module):
         self.prefix = nnx.Param(np.zeros((1, 1 + shape.registers, shape.width), np.float32))
         self.blocks = nnx.List([Block(shape, dtype, init) for _ in range(max(shape.blocks))])
         self.shape = shape
+        if shape.final_norm:
+            self.norm = nnx.Param(np.zeros((2, 1, 1, shape.width), np.float32))
 
     def __call__(self, pixels: Float[Array, "batch size size 3"]) -> Float[Array, "batch grid grid feature"]:
         """The patch tokens of the chosen blocks, concatenated. The residual stream is float32."""
@@ -69,5 +73,8 @@ class Dinov2(nnx.Module):
         for block in self.blocks:
             x = block(x)
             outputs.append(x[:, prefix.shape[1] :])
-        features = jnp.concatenate([outputs[number - 1] for number in self.shape.blocks], axis=-1)
-        return features.reshape(batch, grid, grid, -1)
+        tapped = [outputs[number - 1] for number in self.shape.blocks]
+        if self.shape.final_norm:
+            gain, shift = self.norm[...]
+            tapped = [layer_norm(tokens, self.shape.epsilon) * gain + shift for tokens in tapped]
+        return jnp.concatenate(tapped, axis=-1).reshape(batch, grid, grid, -1)

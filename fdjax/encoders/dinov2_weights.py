@@ -34,6 +34,7 @@ def trunk_shape(config: Mapping[str, Any], settings: TrunkSettings) -> TrunkShap
         epsilon=config["layer_norm_eps"],
         image_size=settings.image_size,
         blocks=settings.blocks,
+        final_norm=settings.final_norm,
     )
 
 
@@ -57,6 +58,8 @@ def convert(tensor: Callable[[str], np.ndarray], shape: TrunkShape, antialias: b
         "patches.kernel": read(f"{projection}.weight").transpose(2, 3, 1, 0).reshape(-1, shape.width),
         "patches.bias": read(f"{projection}.bias"),
     }
+    if shape.final_norm:
+        weights["norm"] = np.stack([read("layernorm.weight"), read("layernorm.bias")])[:, None, None]
     for index in range(max(shape.blocks)):
         layer = f"encoder.layer.{index}"
         for name, sources, norm, scale in (

@@ -30,7 +30,7 @@ class ConvNextBlock(nnx.Module):
         kernel[(side - 1) // 2, (side - 1) // 2] += 1
         self.depthwise = nnx.Param(kernel)
         self.mlp = Mlp(width, 4 * width, width, dtype, init)
-        self.gain = nnx.Param(np.full((1, 1, 1, width), 0.1, np.float32))
+        self.gain = nnx.Param(np.full((1, 1, 1, width), settings.layer_scale, np.float32))
 
     def __call__(
         self, x: Float[Array, "batch rows columns width"]

@@ -15,9 +15,11 @@ from fdjax.evaluation.assessment import MARK, Assessment
 from fdjax.evaluation.media import HEAT_LEVELS, Media, PackedMedia, pack, qualities
 from fdjax.progress_bar import track
 from fdjax.storage.files import atomic
+from fdjax.storage.threads import cores, mapped
 
 _METRICS, _REPORT = "metrics.json", "report.html"
 _MARKS = {_METRICS: f'"{MARK}"', _REPORT: '<meta name="generator" content="fdjax.report">'}
+_MOST_THREADS = 16
 _SCRIPTS = ("elements.js", "media.js", "chart.js", "viewer.js", "player.js", "list.js", "main.js")
 
 
@@ -73,8 +75,12 @@ def _packed_media(
     rows = assessment.metrics["episodes"]
     curves = [assessment.curves[row["episode_index"]] for row in rows if row["outcome"] != "unscored"]
     planned = qualities([len(curve.scores) * views for curve in curves])
-    for curve, quality in track(list(zip(curves, planned, strict=True)), "Writing the report"):
-        yield pack(curve, assessment.thresholds.get(curve.task), media_of(curve.episode_index), rate, quality)
+    jobs = (
+        (curve, assessment.thresholds.get(curve.task), media_of(curve.episode_index), rate, quality)
+        for curve, quality in zip(curves, planned, strict=True)
+    )
+    packed = mapped(lambda job: pack(*job), jobs, min(cores(), _MOST_THREADS))
+    yield from track(packed, "Writing the report", len(curves))
 
 
 def _beginning(path: Path) -> bytes:

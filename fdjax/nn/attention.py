@@ -9,7 +9,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from fdjax.nn.layers import Linear, Mlp, layer_norm, rms_norm
+from fdjax.nn.layers import Drop, Linear, Mlp, layer_norm, rms_norm, unchanged
 from fdjax.nn.weights import Init
 
 Heads = Float[Array, "*batch token head depth"]
@@ -31,16 +31,18 @@ class Attention(nnx.Module):
         self.gain = nnx.Param(np.ones(width // heads, np.float32))
         self.heads = heads
 
-    def __call__(self, x: Float[Array, "*batch token width"]) -> Float[Array, "*batch token width"]:
-        return self.out(attend(self._queries(x), *self._keys_and_values(x)))
+    def __call__(
+        self, x: Float[Array, "*batch token width"], drop: Drop = unchanged
+    ) -> Float[Array, "*batch token width"]:
+        return self.out(attend(self._queries(x), *self._keys_and_values(x), drop))
 
     def over_frames(
-        self, x: Float[Array, "frame patch width"], asking: slice
+        self, x: Float[Array, "frame patch width"], asking: slice, drop: Drop = unchanged
     ) -> Float[Array, "asking patch width"]:
         """Each patch of the `asking` frames attends to the same patch of all frames."""
         queries, (keys, values) = self._queries(x[asking]), self._keys_and_values(x)
         logits = jnp.einsum("fphd,gphd->gfph", queries, keys, preferred_element_type=jnp.float32)
-        weights = jax.nn.softmax(logits * keys.shape[-1] ** -0.5, axis=0)
+        weights = drop(jax.nn.softmax(logits * keys.shape[-1] ** -0.5, axis=0))
         pairs = zip(jnp.unstack(weights), jnp.unstack(values), strict=True)
         terms = [weight[..., None] * value[None] for weight, value in pairs]
         return self.out(_merged(sum(terms[1:], terms[0])))
@@ -52,11 +54,13 @@ class Attention(nnx.Module):
         out = self.out.kernel[...].astype(values.dtype).reshape(*values.shape[1:], -1)
         return jnp.stack([apart, jnp.einsum("ohd,hdw->ohw", values, out)])
 
-    def recall(self, x: Float[Array, "token width"], memory: KeyValues) -> Float[Array, "token width"]:
+    def recall(
+        self, x: Float[Array, "token width"], memory: KeyValues, drop: Drop = unchanged
+    ) -> Float[Array, "token width"]:
         """Attention to the remembered tokens."""
         queries, (keys, values) = self._queries(x), memory
         logits = jnp.einsum("ohw,tw->oht", keys, _merged(queries), preferred_element_type=jnp.float32)
-        weights = jax.nn.softmax(logits * queries.shape[-1] ** -0.5, axis=0).astype(values.dtype)
+        weights = drop(jax.nn.softmax(logits * queries.shape[-1] ** -0.5, axis=0)).astype(values.dtype)
         return jnp.einsum("oht,ohw->tw", weights, values) + self.out.bias[...].astype(values.dtype)[None]
 
     def _queries(self, x: Float[Array, "*batch token width"]) -> Heads:
@@ -86,11 +90,15 @@ def split_heads(x: Float[Array, "*batch token width"], heads: int) -> Heads:
     return x.reshape(*x.shape[:-1], heads, -1)
 
 
-def attend(queries: Heads, keys: Heads, values: Heads) -> Float[Array, "*batch token width"]:
+def attend(
+    queries: Heads, keys: Heads, values: Heads, drop: Drop = unchanged
+) -> Float[Array, "*batch token width"]:
     tokens, _, depth = keys.shape[-3:]
     suited = keys.dtype == jnp.bfloat16 and tokens >= _FEWEST_FUSED_KEYS and depth <= _DEEPEST_FUSED_HEAD
     # Not lax.platform_dependent, which traces every branch: cuDNN's cannot be traced without the library.
-    return _merged((_fused if suited and has_cudnn_attention() else _plain)(queries, keys, values))
+    if suited and drop is unchanged and has_cudnn_attention():
+        return _merged(_fused(queries, keys, values))
+    return _merged(_plain(queries, keys, values, drop))
 
 
 @cache
@@ -111,13 +119,13 @@ def _fused(queries: Heads, keys: Heads, values: Heads) -> Heads:
     return mixed[..., :depth].reshape(queries.shape)
 
 
-def _plain(queries: Heads, keys: Heads, values: Heads) -> Heads:
+def _plain(queries: Heads, keys: Heads, values: Heads, drop: Drop = unchanged) -> Heads:
     queries, keys, values = (part.swapaxes(-2, -3) for part in (queries, keys, values))
     logits = jnp.einsum("...qd,...kd->...qk", queries, keys, preferred_element_type=jnp.float32)
     highest = jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
     weights = jnp.exp((logits - highest) * queries.shape[-1] ** -0.5)
     # Softmax's division comes after the product, where there are fewer numbers.
-    mixed = jnp.einsum("...qk,...kd->...qd", weights.astype(values.dtype), values)
+    mixed = jnp.einsum("...qk,...kd->...qd", drop(weights).astype(values.dtype), values)
     return (mixed / weights.sum(axis=-1, keepdims=True)).astype(values.dtype).swapaxes(-2, -3)
 
 

@@ -14,6 +14,13 @@ from fdjax.nn.weights import Init
 
 NORM_EPSILON = 1e-6
 
+Drop = Callable[[Array], Array]
+"""Dropout, with its rate and its key."""
+
+
+def unchanged(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return x
+
 
 class Deep(nnx.Module):
     """A network of many blocks. `set_attributes(rematerialise=True)` trades time for memory in training."""
@@ -30,6 +37,8 @@ class Deep(nnx.Module):
 
 
 class Linear(nnx.Module):
+    float32_results = False
+
     def __init__(self, inputs: int, outputs: int, dtype: DTypeLike, init: Init, zero: bool = False) -> None:
         deviation = 0.0 if zero else inputs**-0.5
         self.kernel = nnx.Param(init((inputs, outputs), deviation))
@@ -37,9 +46,22 @@ class Linear(nnx.Module):
         self.dtype = dtype
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        flat = x.reshape(-1, x.shape[-1]).astype(self.dtype)
-        product = flat @ self.kernel[...].astype(self.dtype) + self.bias[...].astype(self.dtype)[None]
+        flat, kernel = x.reshape(-1, x.shape[-1]).astype(self.dtype), self.kernel[...].astype(self.dtype)
+        result = jnp.float32 if self.float32_results else self.dtype
+        product = (
+            jnp.matmul(flat, kernel, preferred_element_type=result) + self.bias[...].astype(result)[None]
+        )
         return product.reshape(*x.shape[:-1], -1)
+
+
+def round_products_only(module: nnx.Module) -> None:
+    """For inference in bfloat16 on a CPU. Its products give float32, and it has no other such arithmetic."""
+    for _, layer in nnx.iter_graph(module):
+        if isinstance(layer, Linear):
+            layer.float32_results, layer.kernel = (
+                True,
+                nnx.Param(layer.kernel.get_value().astype(layer.dtype)),
+            )
 
 
 class Mlp(nnx.Module):
@@ -51,17 +73,20 @@ class Mlp(nnx.Module):
         dtype: DTypeLike,
         init: Init,
         exact_gelu: bool = False,
+        zero: bool = False,
     ) -> None:
         self.up = Linear(inputs, hidden, dtype, init)
-        self.down = Linear(hidden, outputs, dtype, init)
+        self.down = Linear(hidden, outputs, dtype, init, zero)
         self.exact_gelu = exact_gelu
 
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+    def __call__(
+        self, x: Float[Array, "*batch inputs"], drop: Drop = unchanged
+    ) -> Float[Array, "*batch outputs"]:
         hidden = self.up(x)
         if self.exact_gelu:
             # jax.nn.gelu's exact form goes through erfc, which is far slower than erf on a CPU.
-            return self.down(0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5)))
-        return self.down(jax.nn.gelu(hidden, approximate=True))
+            return self.down(drop(0.5 * hidden * (1 + jax.lax.erf(hidden * 0.5**0.5))))
+        return self.down(drop(jax.nn.gelu(hidden, approximate=True)))
 
 
 def positions(shape: tuple[int, ...], init: Init) -> nnx.Param:
@@ -88,6 +113,13 @@ def dropout(x: Float[Array, "*shape"], rate: float, key: PRNGKeyArray | None) ->
     if key is None or not rate:
         return x
     return jnp.where(_hashed_bits(key, x.shape) >= np.uint32(rate * 2**32), x / (1 - rate), 0)
+
+
+def quick_normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
+    """Nearly normal noise for augmentation: the sum of a hash's four bytes."""
+    bits = _hashed_bits(key, shape)
+    total = sum((bits >> shift) & 0xFF for shift in (0, 8, 16, 24))
+    return (jnp.asarray(total, jnp.float32) - 4 * 127.5) / (4 * (256**2 - 1) / 12) ** 0.5
 
 
 def _hashed_bits(key: PRNGKeyArray, shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:

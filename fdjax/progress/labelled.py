@@ -10,7 +10,8 @@ from fdjax.data.labels import LabelsLike, own_label, read_labels
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.progress_bar import track
-from fdjax.runs.encoder import CameraFrames, Encoder
+from fdjax.runs.decoding import CameraFrames
+from fdjax.runs.encoder import Encoder
 
 Result = TypeVar("Result")
 

@@ -58,7 +58,7 @@ def made_with(run: RunFolder) -> dict[str, Any]:
         "weights": digest(list(map(file_digest, files)), *([fusion.model_dump()] if fusion else ())),
         "readout_revision": REVISION,
         "score": run.settings.score.model_dump(mode="json"),
-        "compute": {"precision": run.settings.compute.precision},
+        "compute": {"precision": run.settings.compute.dtype},
     } | ({"code": code} if code else {})
 
 

@@ -9,10 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fdjax.cluster import hosts
+from fdjax.cluster.devices import cpu_has_bfloat16, default_batch
+from fdjax.config.compute import Precision
 from fdjax.config.data import READING
 from fdjax.config.loading import Overrides, differences, flatten, normalised, override
 from fdjax.config.settings import Settings
@@ -24,6 +27,7 @@ from fdjax.encoders.choice import trunk_class
 from fdjax.encoders.trunk import Trunk
 from fdjax.encoders.vae import Vae
 from fdjax.errors import UserError
+from fdjax.nn.layers import round_products_only
 from fdjax.nn.weights import Init, restored
 from fdjax.runs.lock import sole_writer
 from fdjax.runs.record import (
@@ -42,13 +46,14 @@ from fdjax.runtime.plugins import (
     Plugins,
     add_plugins,
     check_allowed,
+    is_outside,
 )
 from fdjax.runtime.score.channels.choice import channel_classes, expanded
 from fdjax.runtime.score.channels.obstruction import Obstruction
 from fdjax.runtime.score.channels.protocol import Channel
 from fdjax.runtime.score.pose import feature_count
 from fdjax.runtime.score.trajectory import Trajectory
-from fdjax.runtime.score.windows import Window, cut_windows
+from fdjax.runtime.score.windows import Cut, Window, cut_at, with_latents
 from fdjax.storage import mirror
 
 _log = logging.getLogger(__name__)
@@ -217,26 +222,41 @@ class CameraModel(RunFolder):
         """The tick of an episode's first score."""
         return 1 if self.rest else self.windowing.lead
 
-    def windows(self, trajectory: Trajectory, size: int, first: int = 0) -> Iterator[Window]:
-        """Those of the steps from `first` on, in batches of `size`."""
-        model, robot = self.settings.model, self.record.robot
-        trajectory = trajectory.from_rest(self.rest, robot)
-        starts = np.arange(first, self.windowing.count(trajectory))
+    @property
+    def batch(self) -> int:
+        """Frames or windows per device when embedding and scoring."""
+        return self.settings.compute.batch or default_batch()
+
+    def cuts(self, trajectory: Trajectory, size: int, first: int = 0) -> Iterator[Cut]:
+        """The windows of the steps from `first` on, in batches of `size`. Their frames are its ticks."""
+        model, robot, shown = self.settings.model, self.record.robot, trajectory.rested_ticks(self.rest)
+        motion = trajectory._replace(latents=()).from_rest(self.rest, robot)
+        starts = np.arange(first, self.windowing.count(motion))
         for at in range(0, len(starts), size):
-            yield cut_windows(
-                trajectory, starts[at : at + size], model.history, model.horizon, robot, self.reads_pose
-            )
+            cut = cut_at(motion, starts[at : at + size], model.history, model.horizon, robot, self.reads_pose)
+            yield cut._replace(frames=shown[cut.frames])
+
+    def windows(self, trajectory: Trajectory) -> Window:
+        """One for each step."""
+        return with_latents(next(self.cuts(trajectory, len(trajectory.states))), trajectory)
+
+    @property
+    def trunk_precision(self) -> Precision:
+        """On this machine."""
+        compute, own = self.settings.compute, not is_outside(self.settings.trunk.kind)
+        return "bfloat16" if compute.precision == "mixed" and own and cpu_has_bfloat16() else compute.dtype
 
     def trunk(self) -> Trunk | None:
         if self.record.trunk is None:
             return None
-        kind, dtype = trunk_class(self.settings.trunk), jnp.dtype(self.settings.compute.precision)
-        return kind(self.record.trunk, read_tensors(self.tensor_file("trunk")), dtype)
+        kind, tensors = trunk_class(self.settings.trunk), read_tensors(self.tensor_file("trunk"))
+        trunk = kind(self.record.trunk, tensors, jnp.dtype(self.trunk_precision))
+        if self.trunk_precision == "bfloat16" and jax.default_backend() == "cpu":
+            round_products_only(trunk)
+        return trunk
 
     def build_vae(self, init: Init) -> Vae:
-        return Vae(
-            self.record.feature_shape, self.settings.vae, jnp.dtype(self.settings.compute.precision), init
-        )
+        return Vae(self.record.feature_shape, self.settings.vae, jnp.dtype(self.settings.compute.dtype), init)
 
     def vae(self) -> Vae:
         return restored(self.build_vae, read_tensors(self.tensor_file("vae")))

@@ -12,7 +12,8 @@ from fdjax.data.episodes import DatasetLike, Episode
 from fdjax.data.selection import Episodes
 from fdjax.data.windows.trajectories import read_motion, tick_rows
 from fdjax.errors import EpisodeError
-from fdjax.runs.encoder import CameraFrames, Encoder
+from fdjax.runs.decoding import CameraFrames
+from fdjax.runs.encoder import Encoder
 from fdjax.runs.folder import CameraModel
 from fdjax.runtime.score.reading import Reading
 from fdjax.runtime.score.readout import Readout
@@ -20,7 +21,7 @@ from fdjax.runtime.score.scales import Scales
 from fdjax.runtime.score.trace import Evidence
 from fdjax.runtime.score.trajectory import Motion, Trajectory
 from fdjax.scoring.compatibility import select_for
-from fdjax.scoring.evidence import EvidenceSolver
+from fdjax.scoring.evidence import Embedded, EvidenceSolver
 from fdjax.scoring.scaling import held_out_scales
 from fdjax.storage.threads import mapped
 from fdjax.training.inference import host_threads
@@ -45,14 +46,12 @@ class BatchScorer:
         self.run, self.encoder, self.solver = run, Encoder(run, mesh), EvidenceSolver(run, mesh, cached)
 
     def __call__(self, episodes: Iterable[Episode]) -> Iterator[CameraScores | EpisodeError]:
-        return self.score(self.trajectories(episodes))
+        return self.score(self.embedded(episodes))
 
     def select(self, dataset: DatasetLike, episodes: Episodes) -> list[Episode]:
         return select_for(self.run, dataset, episodes)
 
-    def score(
-        self, trajectories: Iterable[Trajectory | EpisodeError]
-    ) -> Iterator[CameraScores | EpisodeError]:
+    def score(self, episodes: Iterable[Embedded | EpisodeError]) -> Iterator[CameraScores | EpisodeError]:
         readout = self.readout
 
         def read(solved: tuple[Trajectory, Evidence] | EpisodeError) -> CameraScores | EpisodeError:
@@ -62,18 +61,25 @@ class BatchScorer:
 
         # The readout's own threads are enough. Those of BLAS would spin on the cores that the rest needs.
         with threadpool_limits(1, "blas"):
-            yield from mapped(read, self.solver.solve_all(trajectories), host_threads())
+            yield from mapped(read, self.solver.solve_all(episodes), host_threads())
 
-    def trajectories(self, episodes: Iterable[Episode]) -> Iterator[Trajectory | EpisodeError]:
+    def embedded(self, episodes: Iterable[Episode]) -> Iterator[Embedded | EpisodeError]:
         read = mapped(self._inputs, episodes, host_threads())
         jobs = ((inputs, inputs.frames if isinstance(inputs, _Inputs) else ()) for inputs in read)
-        for inputs, error in self.encoder.embed(jobs):
+        for inputs, error, places in self.encoder.embed_into(self.solver.ring, jobs):
             if isinstance(inputs, EpisodeError):
                 yield inputs
+            elif error:
+                yield error
             else:
                 # Copies, since each mapped file would hold a descriptor while its trajectory waits.
-                latents = (np.array(self.encoder.latents(frames)) for frames in inputs.frames)
-                yield error or Trajectory(tuple(latents), *inputs.motion)
+                latents = tuple(np.array(self.encoder.latents(frames)) for frames in inputs.frames)
+                yield Embedded(
+                    Trajectory(latents, *inputs.motion), [places.get(one.key) for one in inputs.frames]
+                )
+
+    def trajectories(self, episodes: Iterable[Episode]) -> Iterator[Trajectory | EpisodeError]:
+        return (each.trajectory if isinstance(each, Embedded) else each for each in self.embedded(episodes))
 
     def trajectory(self, episode: Episode, rows: list[int]) -> Trajectory:
         """Of one episode, memory-mapped."""

@@ -1,16 +1,17 @@
 """The detector's evidence on windows, with the evidence cache in front: each ODE is solved once."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property, partial
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Float
+from jaxtyping import Array, Float, Int
 
 from fdjax.cluster.devices import local_mesh
 from fdjax.config.compute import ScoreSettings
@@ -18,11 +19,12 @@ from fdjax.detectors.protocol import Detector, batch_evidence
 from fdjax.detectors.world_model.pose_model import PoseModel
 from fdjax.errors import EpisodeError, UserError
 from fdjax.runs.folder import CameraModel
+from fdjax.runs.latent_ring import LatentRing, slots_of
 from fdjax.runs.record import outside_code_of
 from fdjax.runtime.bundle.folder import POSE_MODEL
 from fdjax.runtime.score.trace import Evidence
 from fdjax.runtime.score.trajectory import Trajectory
-from fdjax.runtime.score.windows import Window
+from fdjax.runtime.score.windows import Cut
 from fdjax.storage.cache import ArrayCache
 from fdjax.storage.cache_folder import cache_root
 from fdjax.storage.files import digest, file_digest
@@ -37,8 +39,17 @@ class _Models(nnx.Module):
         self.detector, self.pose = detector, pose
 
 
-def _evidence(models: _Models, windows: Window, settings: ScoreSettings) -> Evidence:
+class Embedded(NamedTuple):
+    trajectory: Trajectory
+    places: Sequence[Int[np.ndarray, "tick"] | None] = ()
+    """Of each camera's latents in the solver's ring, where the VAE left them there."""
+
+
+def _evidence(
+    models: _Models, cut: Cut, ring: Float[Array, "frame rows columns channel"], settings: ScoreSettings
+) -> Evidence:
     """Both flows run in the one kernel."""
+    windows = cut.window(ring[cut.frames].swapaxes(1, 2))
     evidence = batch_evidence(models.detector, windows, settings)
     if models.pose is None or windows.pose is None or not isinstance(evidence, Evidence):
         return evidence
@@ -51,25 +62,22 @@ class EvidenceSolver:
     def __init__(self, run: CameraModel, mesh: Mesh | None = None, cached: bool = True) -> None:
         self._run, self._mesh = run, mesh or local_mesh()
         self._cache = ArrayCache(cache_root() / "evidence") if cached else None
-        self._size = run.settings.compute.batch * self._mesh.size
+        self._size = run.batch * self._mesh.size
+        self.ring = LatentRing(run.record.window, self._size, self._mesh)
 
     @cached_property
     def kernel(self) -> Inference:
-        """From windows to `Evidence`."""
+        """From cuts and the ring to `Evidence`."""
         settings = self._run.settings
         models = _Models(self._run.detector(), self._run.pose_model() if self._run.reads_pose else None)
-        return Inference(
-            models, partial(_evidence, settings=settings.score), settings.compute.batch, self._mesh
-        )
+        return Inference(models, partial(_evidence, settings=settings.score), self._run.batch, self._mesh)
 
     def solve_all(
-        self, trajectories: Iterable[Trajectory | EpisodeError]
+        self, episodes: Iterable[Embedded | EpisodeError]
     ) -> Iterator[tuple[Trajectory, Evidence] | EpisodeError]:
         """In order, and in full batches. An error passes through."""
         mix = mixes_jobs(self._run.settings.cluster)
-        solved = packed(
-            lambda batch: self.kernel.launch(batch), self._size, map(self._job, trajectories), mix
-        )
+        solved = packed(self._launch, self._size, map(self._job, episodes), mix)
         for (trajectory, key), evidence in solved:
             if isinstance(trajectory, EpisodeError):
                 yield trajectory
@@ -81,25 +89,31 @@ class EvidenceSolver:
             yield trajectory, evidence
 
     def solve(self, trajectory: Trajectory) -> Evidence:
-        (solved,) = self.solve_all([trajectory])
+        (solved,) = self.solve_all([Embedded(trajectory)])
         assert not isinstance(solved, EpisodeError)
         return solved[1]
 
-    def windows(self, trajectory: Trajectory, first: int = 0) -> Iterator[Window]:
-        """In batches of the kernel's size."""
-        return self._run.windows(trajectory, self._size, first)
+    def cuts(self, episode: Embedded, first: int = 0) -> Iterator[Cut]:
+        """In batches of the kernel's size. Their frames are slots, by window, frame and camera."""
+        cameras = zip_longest(episode.trajectory.latents, episode.places)
+        slots = np.stack([slots_of(*camera) for camera in cameras], axis=1)
+        for cut in self._run.cuts(episode.trajectory, self._size, first):
+            yield cut._replace(frames=slots[cut.frames])
 
-    def solve_windows(self, batches: Iterable[Window]) -> Evidence:
+    def solve_cuts(self, batches: Iterable[Cut]) -> Evidence:
         """Past the cache."""
-        return Evidence.joined(list(self.kernel(batches)))
+        return next(packed(self._launch, self._size, [(None, batches)], mix=False))[1]
+
+    def _launch(self, cut: Cut) -> Evidence:
+        return self.kernel.launch(cut._replace(frames=self.ring.find(cut.frames)), self.ring.latents)
 
     def _job(
-        self, trajectory: Trajectory | EpisodeError
-    ) -> tuple[tuple[Trajectory | EpisodeError, str], Iterable[Window]]:
-        if isinstance(trajectory, EpisodeError):
-            return (trajectory, ""), ()
-        key = self._key(trajectory) if self._cache else ""
-        return (trajectory, key), () if self._cache and key in self._cache else self.windows(trajectory)
+        self, episode: Embedded | EpisodeError
+    ) -> tuple[tuple[Trajectory | EpisodeError, str], Iterable[Cut]]:
+        if isinstance(episode, EpisodeError):
+            return (episode, ""), ()
+        key = self._key(episode.trajectory) if self._cache else ""
+        return (episode.trajectory, key), () if self._cache and key in self._cache else self.cuts(episode)
 
     def _key(self, trajectory: Trajectory) -> str:
         """By the numbers themselves, so that it holds for a run's held-out demonstrations too."""

@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 
 from fdjax.data.episodes import Episode
 from fdjax.data.windows.augment import blotted, retimed, shifted
-from fdjax.runs.encoder import CameraFrames, Encoder, Latents
+from fdjax.runs.decoding import CameraFrames
+from fdjax.runs.encoder import Encoder, Latents
 from fdjax.runtime.score.robot import RobotSpec, grippers
 from fdjax.runtime.score.trace import recent
 from fdjax.runtime.score.trajectory import Trajectory
@@ -109,7 +110,7 @@ class Host:
     @cached_property
     def _frames(self) -> list[np.ndarray]:
         camera = CameraFrames.of(self.episode, self.encoder.run.views[0], self.rows)
-        return list(self.encoder.frames(camera, self._onset, self._stop))
+        return list(self.encoder.decoder.frames(camera, self._onset, self._stop))
 
     def _ticks(self, seconds: float) -> int:
         return max(round(seconds * self.episode.dataset.settings.rate), 1)

@@ -58,7 +58,7 @@ class Run(RunFolder):
 
     def windows(self, trajectory: Trajectory) -> Window:
         """All the windows of a trajectory, as one batch. There is one for each step of its curve."""
-        return next(self.required_camera_model().windows(trajectory, len(trajectory.states)))
+        return self.required_camera_model().windows(trajectory)
 
     @cached_property
     def trunk(self) -> Trunk | None:

@@ -3,13 +3,12 @@
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-import numpy as np
-
 from fdjax.cluster import hosts, preemption
 from fdjax.data.rigs import normalised
 from fdjax.data.windows.trajectories import read_motion
 from fdjax.errors import EpisodeError
-from fdjax.runs.encoder import CameraFrames, Encoder
+from fdjax.runs.decoding import CameraFrames
+from fdjax.runs.encoder import Encoder
 from fdjax.runtime.score.trajectory import Motion, Trajectory
 from fdjax.stages.selection import Selection
 from fdjax.stages.sharing import pieces, share_out
@@ -92,11 +91,9 @@ class Embedding:
         return self.motion_key(item) in self.motions and all(key in self.encoder.cache for key in keys)
 
     def _store(self, items: Sequence[Demonstration]) -> Iterator[Attempted]:
-        def known(camera_frames: CameraFrames) -> np.ndarray | None:
-            return self.sample.read(camera_frames.key) if camera_frames.key in self.sample else None
-
-        for item, error in self.encoder.embed(((item, self.camera_frames(item)) for item in items), known):
-            yield item, error or attempt(self._store_motion, item)
+        jobs = ((item, self.camera_frames(item)) for item in items)
+        for item, error in self.encoder.embed(jobs, self.sample):
+            yield item, error or _attempt(self._store_motion, item)
 
     def _store_motion(self, item: Demonstration) -> None:
         if (key := self.motion_key(item)) not in self.motions:
@@ -108,7 +105,7 @@ class Embedding:
         return digest(item.fingerprint, item.camera_frames[0].key, anchors, substeps)
 
 
-def attempt(work: Callable[[Demonstration], object], item: Demonstration) -> EpisodeError | None:
+def _attempt(work: Callable[[Demonstration], object], item: Demonstration) -> EpisodeError | None:
     try:
         work(item)
     except EpisodeError as error:

@@ -15,7 +15,7 @@ from fdjax.config.training import TrainSettings
 from fdjax.data.windows.augment import obstructed
 from fdjax.detectors.protocol import WindowShape
 from fdjax.nn.weights import Init, Tensors, initialised, tensors_of
-from fdjax.runs.encoder import CameraFrames
+from fdjax.runs.decoding import CameraFrames
 from fdjax.runtime.score.channels.obstruction import obstruction_logits
 from fdjax.stages.embedding import Embedding
 from fdjax.stages.selection import Selection
@@ -88,7 +88,7 @@ def _examples(embedding: Embedding, items: Sequence[Demonstration]) -> tuple[_Ex
         blots = [
             obstructed(frame, random)
             for view in run.views
-            for frame in encoder.frames(CameraFrames.of(item.episode, view, rows), 0, len(rows))
+            for frame in encoder.decoder.frames(CameraFrames.of(item.episode, view, rows), 0, len(rows))
         ]
         shape = len(run.views), len(rows), *grid
         latents.append(encoder.encode(frame for frame, _ in blots).reshape(*shape, -1).swapaxes(0, 1))

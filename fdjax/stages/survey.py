@@ -9,7 +9,7 @@ from fdjax.config.settings import Settings
 from fdjax.data.episodes import Episode
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError
-from fdjax.runs.encoder import CameraFrames
+from fdjax.runs.decoding import CameraFrames
 from fdjax.runs.record import Recording
 from fdjax.stages.sharing import pieces, share_out
 from fdjax.storage.cache import JsonCache

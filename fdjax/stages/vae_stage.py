@@ -3,7 +3,7 @@
 import logging
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Literal
@@ -18,7 +18,7 @@ from fdjax.data.windows.batches import Batches, EpisodeSource
 from fdjax.encoders.vae import DEVIATION_FLOOR, Vae
 from fdjax.nn.weights import initialised, tensors_of
 from fdjax.runs.tensor_files import write_tensors
-from fdjax.stages.embedding import Embedding, attempt
+from fdjax.stages.embedding import Attempted, Embedding
 from fdjax.stages.plan import Plan
 from fdjax.stages.selection import Selection
 from fdjax.stages.sharing import in_turn, own_places
@@ -90,13 +90,14 @@ class VaeStage:
             _centre(vae, batches)
         stage = Fit(
             "VAE",
-            settings.vae_train,
+            settings.vae_train.sized(len(batches.source)),
             settings.seed,
             replace(batches, places=own_places(batches.size)),
             replace(held_out, places=own_places(batches.size)),
             folder / "checkpoints/vae",
             folder / "logs/vae",
             cluster=settings.cluster,
+            keep_best=settings.vae_train.keep_best,
         )
         loss = fit(vae, lambda vae, features, keys: vae.loss(features, keys, AXIS), stage)
         _log.info("The VAE's held-out loss is %.4g.", loss)
@@ -116,18 +117,15 @@ class VaeStage:
             keys = (camera_frames.key for camera_frames in self._embedding.camera_frames(item))
             return all(key in self._sample for key in keys if key in counts)
 
-        def sample(item: Demonstration) -> None:
-            for camera_frames in self._embedding.camera_frames(item):
-                count = counts.get(camera_frames.key, 0)
-                if count and camera_frames.key not in self._sample:
-                    features = self._encoder.features(self._encoder.frames(camera_frames, 0, count))
-                    self._sample.write(camera_frames.key, features, count)
+        def sample(items: Sequence[Demonstration]) -> Iterator[Attempted]:
+            jobs = ((item, self._embedding.camera_frames(item)) for item in items)
+            return self._encoder.store_features(jobs, counts, self._sample)
 
         self._selection = self._embedding.each(
             self._selection,
             getattr(self._selection, side),
             sampled,
-            lambda piece: ((item, attempt(sample, item)) for item in piece),
+            sample,
             lambda camera_frames: f"{self._run.folder} {camera_frames.key}",
             title,
         )

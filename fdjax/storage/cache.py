@@ -8,7 +8,7 @@ import json
 import math
 import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -128,10 +128,18 @@ class ArrayCache(FileCache):
             ) from None
 
     def write(self, key: str, chunks: Iterable[np.ndarray], length: int) -> None:
+        with self.appending(key, length) as append:
+            for chunk in chunks:
+                append(chunk)
+
+    @contextmanager
+    def appending(self, key: str, length: int) -> Iterator[Callable[[np.ndarray], None]]:
         """Store `length` rows that arrive in chunks, holding one chunk at a time."""
         written = 0
         with self.writing(key) as partial, partial.open("wb") as file:
-            for chunk in chunks:
+
+            def append(chunk: np.ndarray) -> None:
+                nonlocal written
                 if not file.tell():
                     header = {
                         "descr": chunk.dtype.str,
@@ -139,8 +147,10 @@ class ArrayCache(FileCache):
                         "shape": (length, *chunk.shape[1:]),
                     }
                     np.lib.format.write_array_header_1_0(file, header)
-                file.write(chunk.tobytes())
+                file.write(np.ascontiguousarray(chunk).data)
                 written += len(chunk)
+
+            yield append
             if written != length:
                 raise ValueError(f"expected {length} rows for the cache, got {written}")
 

@@ -7,7 +7,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ WRITER = uuid.uuid4().hex
 """This process, in the names of its partial files."""
 
 _PARTIAL = re.compile(r"\..+\.([0-9a-f]{32})(?:-[0-9a-f]{8})?" + re.escape(PARTIAL_SUFFIX))
+_LFS_POINTER = b"version https://git-lfs."
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -74,6 +75,16 @@ def remove_partials(folder: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def check_downloaded(path: Path) -> None:
+    """For a file that cannot be parsed."""
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise StorageError(
+                f"{path} is a Git LFS pointer, and not the file itself. Run `git lfs install` and "
+                "`git lfs pull` in the dataset's folder, or give its hub id."
+            )
 
 
 def read_text(path: Path) -> str:

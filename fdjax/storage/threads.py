@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, Queue
@@ -20,7 +20,9 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def mapped(function: Callable[[Tag], Item], inputs: Iterable[Tag], threads: int) -> Iterator[Item]:
+def mapped(
+    function: Callable[[Tag], Item], inputs: Iterable[Tag], threads: int
+) -> Generator[Item, None, None]:
     """Unlike `Executor.map`, it takes only `threads` inputs ahead."""
     with ThreadPoolExecutor(threads) as pool:
         started: deque[Future[Item]] = deque()

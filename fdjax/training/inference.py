@@ -27,10 +27,10 @@ def host_threads() -> int:
 
 
 class Inference(Generic[Module]):
-    """`apply(module, batch)` on the devices of this host. Short batches are padded, so it compiles once."""
+    """`apply(module, batch, *shared)` on this host's devices. Batches are padded, so it compiles once."""
 
     def __init__(
-        self, module: Module, apply: Callable[[Module, Any], Any], per_device: int, mesh: Mesh | None = None
+        self, module: Module, apply: Callable[..., Any], per_device: int, mesh: Mesh | None = None
     ) -> None:
         self.mesh = mesh or local_mesh()
         self.size = per_device * self.mesh.size
@@ -38,11 +38,11 @@ class Inference(Generic[Module]):
         leaves, tree = jax.tree.flatten(state)
         self.weights = place(leaves, WHOLE, self.mesh)
 
-        def kernel(weights: list[jax.Array], batch: Any) -> Any:
-            return apply(nnx.merge(graph, jax.tree.unflatten(tree, weights)), batch)
+        def kernel(weights: list[jax.Array], batch: Any, shared: tuple[jax.Array, ...] = ()) -> Any:
+            return apply(nnx.merge(graph, jax.tree.unflatten(tree, weights)), batch, *shared)
 
         self.kernel = kernel
-        self.compiled = over_devices(kernel, self.mesh, SPLIT)
+        self.compiled = over_devices(kernel, self.mesh, SPLIT, given=(WHOLE, SPLIT, WHOLE))
 
     def __call__(self, batches: Iterable[Any]) -> Iterator[Any]:
         """The result of each batch of at most `size`. The devices work on one while the next is made."""
@@ -54,9 +54,12 @@ class Inference(Generic[Module]):
         while flying:
             yield _fetch(*flying.popleft())
 
-    def launch(self, batch: Any) -> Any:
-        """Start on a batch of `size`, from the host or from the devices. The result stays on the devices."""
-        return self.compiled(self.weights, place(batch, SPLIT, self.mesh))
+    def launch(self, batch: Any, *shared: jax.Array) -> Any:
+        """Start on a batch of `size`, from the host or from the devices. The result stays on the devices.
+
+        Every device has all of what is `shared`.
+        """
+        return self.compiled(self.weights, place(batch, SPLIT, self.mesh), shared)
 
 
 def mixes_jobs(cluster: ClusterSettings) -> bool:

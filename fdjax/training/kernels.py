@@ -11,8 +11,9 @@ from jaxtyping import Array, Float, Key
 
 from fdjax.cluster.devices import SPLIT, STACKED, WHOLE, deterministic, over_devices
 from fdjax.config.training import ClusterSettings, TrainSettings
+from fdjax.training.feed import POOL
 from fdjax.training.sharding import Sharding, Weights
-from fdjax.training.step import Trainer
+from fdjax.training.step import Cutter, Trainer
 
 Module = TypeVar("Module", bound=nnx.Module)
 Loss = Callable[[Module, Any, Key[Array, "batch"]], Float[Array, ""]]
@@ -28,6 +29,7 @@ class Kernels(Generic[Module]):
         cluster: ClusterSettings,
         seed: int,
         mesh: Mesh,
+        cut: Cutter | None = None,
     ) -> None:
         module.set_attributes(rematerialise=cluster.rematerialise, raise_if_not_found=False)
         graph, parameters, *fixed = nnx.split(module, nnx.Param, ...)
@@ -42,14 +44,21 @@ class Kernels(Generic[Module]):
         self.sharding = Sharding(
             mesh.size if cluster.shard_parameters else 1, [weight.shape for weight in weights]
         )
-        self.trainer = Trainer(objective, settings, seed, self.sharding)
+        self.trainer = Trainer(objective, settings, seed, self.sharding, cut)
         self.start = self.trainer.start(weights)
         specs = self.sharding.specs(self.start)
         with deterministic(cluster.deterministic):
             self.steps = over_devices(
-                self.trainer.steps, mesh, specs, training=True, given=(specs, STACKED, WHOLE)
+                self.trainer.steps,
+                mesh,
+                specs,
+                training=True,
+                donate=True,
+                given=(specs, STACKED, WHOLE, POOL),
             )
-            self.evaluate = over_devices(self.trainer.evaluate, mesh, WHOLE, given=(specs.weights, SPLIT))
+            self.evaluate = over_devices(
+                self.trainer.evaluate, mesh, WHOLE, given=(specs.weights, SPLIT, POOL)
+            )
 
     def update_module(self, weights: Weights) -> None:
         nnx.update(self._module, jax.tree.unflatten(self._tree, weights))

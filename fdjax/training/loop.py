@@ -1,16 +1,17 @@
 """The one training loop."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh
+from jax.stages import Lowered
 from jaxtyping import Float
 
 from fdjax.cluster import hosts, preemption
@@ -19,18 +20,16 @@ from fdjax.config.training import ClusterSettings, TrainSettings
 from fdjax.errors import UserError
 from fdjax.progress_bar import track
 from fdjax.storage import mirror
+from fdjax.storage.threads import mapped
 from fdjax.training.checkpoints import Checkpoints
-from fdjax.training.feed import Load, ahead, dispatch_sizes, loads
+from fdjax.training.feed import BatchRange, Load, Pooled, ahead, loads
 from fdjax.training.flops import flops_of
 from fdjax.training.kernels import Kernels, Loss, Module
 from fdjax.training.sharding import Weights, collected
-from fdjax.training.step import TrainState
+from fdjax.training.step import Cutter, TrainState
 from fdjax.training.tracking import Pace, Record, tracker
 
 _log = logging.getLogger(__name__)
-
-BatchRange = Callable[[int, int], Iterator[Any]]
-"""The batches from one step up to another. Among several hosts, this one's stretch of each."""
 
 _LOG_EVERY = 25
 _HELD_OUT_BATCHES = 8
@@ -42,13 +41,15 @@ class Fit:
     name: str
     settings: TrainSettings
     seed: int
-    batches: BatchRange
-    held_out: BatchRange
+    batches: BatchRange | Pooled
+    held_out: BatchRange | Pooled
     checkpoints: Path
     logs: Path
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
     keep_best: bool = False
     """Whether to end on the checkpoint with the lowest held-out loss, and not on the last."""
+    cut: Cutter | None = None
+    """For batches that are `Pooled`."""
 
 
 class _Best(NamedTuple):
@@ -73,7 +74,7 @@ def fit(module: Module, loss: Loss[Module], stage: Fit, mesh: Mesh | None = None
     mesh = mesh or data_mesh()
     recipe = [stage.seed, stage.settings.model_dump(), stage.cluster.model_dump()]
     hosts.agree(f"the settings of the {stage.name}", recipe)
-    kernels = Kernels(module, loss, stage.settings, stage.cluster, stage.seed, mesh)
+    kernels = Kernels(module, loss, stage.settings, stage.cluster, stage.seed, mesh, stage.cut)
     with preemption.guard():
         with closing(Checkpoints(stage.checkpoints, partial(mirror.push, stage.logs))) as checkpoints:
             training = _Training(kernels, stage, mesh, checkpoints)
@@ -94,8 +95,13 @@ class _Training:
         best = _Best(np.array(np.inf), kernels.start.weights) if stage.keep_best else None
         start, self._best = checkpoints.resume((kernels.start, best))
         self._state: TrainState = kernels.sharding.spread(start, mesh)
-        self._held_out = [place(batch, SPLIT, mesh) for batch in stage.held_out(0, _HELD_OUT_BATCHES)]
+        held_out = Pooled.of(stage.held_out)
+        pool = held_out.placed(0, mesh)
+        self._held_out = [
+            (place(batch, SPLIT, mesh), pool) for batch in held_out.batches(0, _HELD_OUT_BATCHES)
+        ]
         self._losses: dict[str, float] = {}
+        self._evaluate = kernels.evaluate
 
     def run(self, record: Record) -> None:
         """To the last step, or to the first at which a host was asked to stop. Either is saved."""
@@ -119,7 +125,8 @@ class _Training:
         for load, waited in ahead(self._loads(done)):
             if compiled is None:
                 traced = self._kernels.steps.trace(self._state, *load.arguments)
-                compiled = traced.lower().compile()
+                held_out = self._kernels.evaluate.lower(self._state.weights, *self._held_out[0])
+                compiled, self._evaluate = mapped(Lowered.compile, [traced.lower(), held_out], 2)
                 hosts.barrier("the first step")
                 pace, waited = Pace(settings.batch, flops_of(traced.jaxpr.jaxpr)), 0.0
             with jax.transfer_guard("disallow"):
@@ -141,8 +148,7 @@ class _Training:
     def _loads(self, first: int) -> Iterator[Load]:
         last, every = self._stage.settings.steps, self._stage.settings.checkpoint_every
         height = min(self._stage.cluster.steps_per_dispatch or default_steps_per_dispatch(), every)
-        sizes = dispatch_sizes(first, last, height, every)
-        return loads(self._stage.batches(first, last), sizes, height, self._mesh)
+        return loads(Pooled.of(self._stage.batches), first, last, height, every, self._mesh)
 
     def _review(self, done: int, held_out: bool) -> dict[str, float]:
         """The losses, if they are sound."""
@@ -156,7 +162,7 @@ class _Training:
         return {f"loss/{name}": value for name, value in losses.items()}
 
     def _held_out_loss(self) -> float:
-        return float(np.mean([float(self._kernels.evaluate(self._state.weights, b)) for b in self._held_out]))
+        return float(np.mean([float(self._evaluate(self._state.weights, *b)) for b in self._held_out]))
 
     def _status(self) -> str:
         return ", ".join(f"{_SHOWN[name]} {value:.4g}" for name, value in self._losses.items())

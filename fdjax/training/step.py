@@ -17,6 +17,9 @@ from fdjax.training.sharding import Sharding, Weights
 Objective = Callable[[Weights, Any, Key[Array, "batch"]], Float[Array, ""]]
 """The mean loss of a batch, given one key per example."""
 
+Cutter = Callable[[Any, Any, Key[Array, "batch"]], Any]
+"""A device's examples, from its pool, its share of a batch and their keys."""
+
 # Every loss here starts near 1.
 _DIVERGED_LOSS = 1e4
 
@@ -36,6 +39,7 @@ class Trainer:
     settings: TrainSettings
     seed: int
     sharding: Sharding = field(default_factory=Sharding)
+    cut: Cutter | None = None
 
     @property
     def optimiser(self) -> optax.GradientTransformation:
@@ -52,8 +56,11 @@ class Trainer:
         blank = TrainState([], optimiser, np.int32(0), np.float32(0), np.False_)
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), blank)._replace(weights=weights)
 
-    def step(self, state: TrainState, batch: Any) -> TrainState:
-        keys, weights = self._keys(batch, state.step), self.sharding.gathered(state.weights)
+    def step(self, state: TrainState, batch: Any, pool: Any = None) -> TrainState:
+        (batch, keys), weights = (
+            self._examples(batch, pool, state.step),
+            self.sharding.gathered(state.weights),
+        )
         loss, gradient = self._mean(
             lambda *piece: jax.value_and_grad(self.objective)(weights, *piece), batch, keys
         )
@@ -70,7 +77,7 @@ class Trainer:
             diverged=state.diverged | ~healthy,
         )
 
-    def steps(self, state: TrainState, batches: Any, count: Int[Array, ""]) -> TrainState:
+    def steps(self, state: TrainState, batches: Any, count: Int[Array, ""], pool: Any) -> TrainState:
         """On the first `count` of a stack of batches.
 
         The loop's body is the same code for any count and any height of the stack, so the result does not
@@ -79,24 +86,26 @@ class Trainer:
 
         def one(index: Int[Array, ""], state: TrainState) -> TrainState:
             batch = jax.tree.map(lambda stack: stack[index], batches)
-            return self.step(state, jax.lax.optimization_barrier(batch))
+            return self.step(state, jax.lax.optimization_barrier(batch), pool)
 
         return jax.lax.fori_loop(0, count, one, state)
 
-    def evaluate(self, weights: Weights, batch: Any) -> Float[Array, ""]:
+    def evaluate(self, weights: Weights, batch: Any, pool: Any) -> Float[Array, ""]:
         """With the same noise every time, so that two checkpoints can be compared."""
-        keys, whole = self._keys(batch, jnp.array(0)), self.sharding.gathered(weights)
+        (batch, keys), whole = self._examples(batch, pool, jnp.array(0)), self.sharding.gathered(weights)
         return jax.lax.pmean(self._mean(lambda *piece: self.objective(whole, *piece), batch, keys), AXIS)
 
     def healthy(self, loss: float) -> bool:
         return loss < _DIVERGED_LOSS
 
-    def _keys(self, batch: Any, step: Int[Array, ""]) -> Key[Array, "batch"]:
+    def _examples(self, batch: Any, pool: Any, step: Int[Array, ""]) -> tuple[Any, Key[Array, "batch"]]:
         """An example's key depends on its place in the global batch, not on how many devices share that."""
         count = len(jax.tree.leaves(batch)[0])
         places = jax.lax.axis_index(AXIS) * count + jnp.arange(count)
         key = jax.random.fold_in(jax.random.key(self.seed), step)
-        return jax.vmap(lambda place: jax.random.fold_in(key, place))(places)
+        keys = jax.vmap(lambda place: jax.random.fold_in(key, place))(places)
+        # Without the barrier, XLA would cut the examples again for each of their uses.
+        return jax.lax.optimization_barrier(self.cut(pool, batch, keys)) if self.cut else batch, keys
 
     def _mean(
         self, function: Callable[[Any, Key[Array, "batch"]], Any], batch: Any, keys: Key[Array, "batch"]

@@ -11,7 +11,7 @@ from fdjax.bench.workloads import Rig
 from fdjax.cluster.devices import local_mesh
 from fdjax.data.episodes import Dataset
 from fdjax.errors import EpisodeError
-from fdjax.runs.encoder import CameraFrames
+from fdjax.runs.decoding import CameraFrames
 from fdjax.runtime.score.pooling import pooled
 from fdjax.storage.cache import ArrayCache
 

@@ -7,16 +7,9 @@ import sys
 import tempfile
 from contextlib import ExitStack
 
-import jax
-import pytest
-
 
 def run_hosts(arguments, count=2, devices=2, timeout=900):
     """Python with these arguments, once for each host. Gives each one's exit status and stderr."""
-    if devices > 1 and jax.__version_info__ >= (0, 12):
-        pytest.skip(
-            "With Orbax imported, JAX 0.12 hangs in a collective between hosts of several CPU devices"
-        )
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     environment = os.environ | {

@@ -85,6 +85,10 @@ def finite_numbers(column: pa.ChunkedArray, width: int, what: str) -> Float[np.n
     return numbers
 
 
+def seconds(column: pa.ChunkedArray, what: str) -> Float[np.ndarray, "row"]:
+    return np.nan_to_num(_matrix(column, 1, what)[:, 0].astype(np.float64), posinf=0, neginf=0)
+
+
 def whole_numbers(column: pa.ChunkedArray, what: str) -> Int[np.ndarray, "row"]:
     """Indices, which some writers store as doubles or as lists of one."""
     numbers = _matrix(column, 1, what)[:, 0]

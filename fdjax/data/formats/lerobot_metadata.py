@@ -171,7 +171,7 @@ def _episode(info: LeRobotInfo, index: int, entry: Entry) -> EpisodeMeta:
         task=task if isinstance(task, str) else "",
         data_file=_file(info, "data_path", index, entry, "data"),
         videos={
-            key: _video(info, index, entry, key)
+            key: _video(info, index, entry, key, length)
             for key, feature in info.features.items()
             if feature.dtype == "video"
         },
@@ -179,13 +179,15 @@ def _episode(info: LeRobotInfo, index: int, entry: Entry) -> EpisodeMeta:
     )
 
 
-def _video(info: LeRobotInfo, index: int, entry: Entry, key: str) -> VideoPlace:
+def _video(info: LeRobotInfo, index: int, entry: Entry, key: str, length: int) -> VideoPlace:
     prefix = f"videos/{key}"
     try:
         file = _file(info, "video_path", index, entry, prefix, video_key=key)
         start = _number(entry, f"{prefix}/from_timestamp") if f"{prefix}/from_timestamp" in entry else 0.0
         ends = entry.get(f"{prefix}/to_timestamp") is not None
-        return VideoPlace(file, start, _number(entry, f"{prefix}/to_timestamp") if ends else math.inf)
+        stop = _number(entry, f"{prefix}/to_timestamp") if ends else math.inf
+        # Some writers give the time of the last frame, and not that of its end.
+        return VideoPlace(file, start, stop + (abs((stop - start) * info.fps + 1 - length) < 0.5) / info.fps)
     except EpisodeError as error:
         return VideoPlace("", 0.0, 0.0, str(error))
 
@@ -208,15 +210,18 @@ def _file(info: LeRobotInfo, setting: str, index: int, entry: Entry, prefix: str
 def _bounded(episodes: dict[int, EpisodeMeta], listed: list[EpisodeMeta]) -> dict[int, EpisodeMeta]:
     """Whatever to_timestamp claims, an episode ends where the next in its file begins."""
     owners: dict[str, dict[float, set[int]]] = defaultdict(lambda: defaultdict(set))
+    ends: dict[str, float] = defaultdict(float)
     for episode in listed:
         for place in episode.videos.values():
             owners[place.file][place.start].add(episode.index)
+            ends[place.file] = max(ends[place.file], place.stop)
     starts = {file: [*sorted(times), math.inf] for file, times in owners.items()}
 
     def bounded(place: VideoPlace, index: int) -> VideoPlace:
         following = starts[place.file][bisect_right(starts[place.file], place.start)]
         twin = next((other for other in owners[place.file][place.start] if other != index), None)
-        return place._replace(stop=min(place.stop, following), twin=twin)
+        extent = starts[place.file][0], ends[place.file]
+        return place._replace(stop=min(place.stop, following), twin=twin, extent=extent)
 
     return {
         index: replace(episode, videos={key: bounded(place, index) for key, place in episode.videos.items()})

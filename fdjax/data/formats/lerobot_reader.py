@@ -50,7 +50,8 @@ class LeRobotReader(Reader):
         table = pa.table({name: file.read(name, rows) for name in columns} | {"frame_index": frames})
         if (np.diff(frames) == 1).all():
             return table
-        if (np.diff(np.sort(frames)) != 1).any():
+        # A video that was left whole has a frame for each number, whichever rows were deleted.
+        if (steps := np.diff(np.sort(frames))).min() < 1 or (steps.max() > 1 and not meta.videos):
             raise EpisodeError(
                 f"its frame_index in {file.path} skips or repeats, so rows and frames cannot be paired"
             )

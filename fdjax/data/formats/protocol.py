@@ -71,6 +71,8 @@ class VideoPlace(NamedTuple):
     """Why that place cannot be right."""
     twin: int | None = None
     """Another episode that is put at the same place."""
+    extent: tuple[float, float] = (0.0, math.inf)
+    """From the start of the file's first episode to the stop of its last."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,148 +1,131 @@
 """An episode's frames out of a video file, each at its right row."""
 
-import hashlib
 import io
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import dropwhile, pairwise
 from pathlib import Path
+from typing import Protocol
 
 import av
 import numpy as np
-from av.container import InputContainer
 from av.packet import Packet
-from jaxtyping import UInt8
+from av.video.frame import VideoFrame
+from av.video.reformatter import Colorspace, VideoReformatter
+from jaxtyping import Float, UInt8
 
+from fdjax.data.formats.lag import frames_in_front
+from fdjax.data.formats.pairing import RowNumbers, paired
+from fdjax.data.formats.thumbnails import thumbnails
+from fdjax.data.formats.video_index import (
+    LIMITED,
+    TOO_LARGE,
+    Stretch,
+    VideoIndex,
+    index_of,
+    opened,
+    seek_before,
+)
 from fdjax.errors import EpisodeError
-from fdjax.storage.threads import cores
+from fdjax.storage.cache import JsonCache
+from fdjax.storage.cache_folder import cache_root
+from fdjax.storage.files import check_downloaded, digest
 
 Image = UInt8[np.ndarray, "height width 3"]
 
-MAX_PIXELS = 2**25
-"""Of one frame: 8K fits."""
 
-# The decoders hold to this themselves, also where a header understates the size.
-_LIMITED = {"max_pixels": str(MAX_PIXELS)}
-_TOO_LARGE = f"more than {MAX_PIXELS:,} pixels, the limit for a frame"
+class RowEvidence(Protocol):
+    """What an episode's rows can tell of their frames. Each is None where it cannot be read."""
 
+    def numbers(self) -> RowNumbers | None: ...
 
-@dataclass(frozen=True)
-class _Index:
-    stamps: list[int]
-    """When each row's frame is shown."""
-    digest: str
-    """Of the packets that decode to those frames."""
-    count: int
+    def states(self) -> Float[np.ndarray, "row joint"] | None: ...
 
 
 @dataclass(frozen=True)
 class VideoSpan:
-    """The part of a file that holds one episode. Row k is the k-th frame from `start`."""
+    """The part of a file that holds one episode."""
 
-    path: Path
-    start: float
-    stop: float
-    length: int
-    fps: float
+    stretch: Stretch
+    rows: RowEvidence | None = None
 
     def content(self) -> str:
-        """A digest of the compressed frames, wherever in whichever file they lie. Decodes nothing."""
-        return self._index().digest
+        """A digest of the compressed frames, wherever in whichever file they lie."""
+        return self._index.digest(self.frames)
 
     def count(self) -> int:
         """Its frames, which may be more than the rows."""
-        return self._index().count
+        return len(self._index.stamps)
+
+    @cached_property
+    def frames(self) -> list[int]:
+        """Each row's."""
+        return paired(
+            self.stretch, self._index, self.rows.numbers() if self.rows else None, self._in_front
+        ).tolist()
 
     def read(self, rows: Sequence[int]) -> Iterator[Image]:
         """The frames of `rows`, which ascend. Only these are converted to RGB."""
-        stamps = self._index().stamps
-        with self._open() as container:
-            stream = container.streams.video[0]
-            stream.codec_context.options = dict(_LIMITED)
-            # Several episodes decode at once, which takes less work than sharing one among many threads.
-            stream.thread_type, stream.codec_context.thread_count = "AUTO", min(max(cores() // 4, 1), 4)
-            packets = container.demux(stream)
-            av1 = stream.codec_context.codec.canonical_name == "av1"
-            needed = _needed(packets, {stamps[row] for row in rows}) if av1 else packets
-            frames = (frame for packet in needed for frame in stream.decode(packet))
-            for row in rows:
-                frame = next((item for item in frames if (item.pts or 0) >= stamps[row]), None)
-                if frame is None or frame.pts != stamps[row] or frame.is_corrupt:
-                    raise EpisodeError(f"frame {row} cannot be decoded from {self.path}")
-                yield frame.to_ndarray(format="rgb24")
+        yield from self._decoded([self.frames[row] for row in rows])
 
-    def _index(self) -> _Index:
-        half = 0.5 / self.fps
-        packets: list[tuple[int, bytes]] = []
-        with self._open() as container:
-            stream = container.streams.video[0]
-            unit = float(stream.time_base or 1)
-            header = stream.codec_context.extradata or b""
-            for packet in container.demux(stream):
-                if packet.pts is None or not packet.size:
-                    continue
-                if (packet.pts if packet.dts is None else packet.dts) * unit >= self.stop - half:
-                    break
-                if packet.is_keyframe and packet.pts * unit < self.start + half:
-                    packets = [old for old in packets if old[0] * unit >= self.start - half]
-                packets.append((packet.pts, hashlib.sha256(bytes(packet)).digest()))
-        stamps = sorted(pts for pts, _ in packets if self.start - half <= pts * unit < self.stop - half)
-        if not stamps or (self.start > 0 and stamps[0] * unit > self.start + half):
-            raise EpisodeError(
-                f"{self.path} has no frame at {self.start:.3f} s, where the episode should start"
-            )
-        if len(stamps) < self.length:
-            raise EpisodeError(f"{self.path} has {len(stamps)} frames for the episode's {self.length} rows")
-        self._check_gaps(stamps)
-        # Some converters thin the rows and copy the video. With a frame for each row, any rate will do.
-        rate = (len(stamps) - 1) / max((stamps[-1] - stamps[0]) * unit, 1e-9)
-        if len(stamps) > 1.2 * self.length and rate > 1.2 * self.fps:
-            raise EpisodeError(
-                f"{self.path} has {len(stamps)} frames at {rate:.3g} fps for {self.length} rows at "
-                f"{self.fps:g} fps, so they cannot be paired"
-            )
-        count, stamps = len(stamps), stamps[: self.length]
-        last = max(index for index, (pts, _) in enumerate(packets) if pts <= stamps[-1])
-        lead = sum(pts < stamps[0] for pts, _ in packets)
-        hashed = b"".join(
-            [header, f"{lead},{self.length}".encode(), *(item for _, item in packets[: last + 1])]
-        )
-        return _Index(stamps, hashlib.sha256(hashed).hexdigest()[:32], count)
+    def pieces(self, rows: Sequence[int], size: int) -> list[range]:
+        """Places in `rows`, about `size` in each piece. No two pieces need the same keyframe."""
+        keys = [self._keyframe(self.frames[row]) for row in rows]
+        starts = {bisect_right(keys, keys[piece.start - 1]) for piece in even_pieces(len(rows), size)[1:]}
+        return [range(*pair) for pair in pairwise(sorted({0, *starts, len(rows)}))]
 
-    def _check_gaps(self, stamps: Sequence[int]) -> None:
-        """After a dropped frame, each later one would be paired with the row before its own."""
-        gaps = np.diff(stamps[: self.length])
-        if not len(gaps):
-            return
-        steps = gaps / max(np.quantile(gaps, 0.5, method="lower"), 1)
-        # Stamps from a wall clock are uneven throughout. With a frame for each row, none is missing.
-        if len(stamps) == self.length and np.abs(steps - steps.round()).max() > 0.1:
-            return
-        if (steps > 1.5).any():
-            raise EpisodeError(
-                f"{self.path} skips a frame after row {(steps > 1.5).argmax()}, so later frames and rows "
-                "cannot be paired"
-            )
+    @cached_property
+    def _index(self) -> VideoIndex:
+        return index_of(self.stretch)
 
-    @contextmanager
-    def _open(self) -> Iterator[InputContainer]:
-        """The file, at a keyframe no later than the episode's start."""
-        if not self.path.is_file():
-            raise EpisodeError(f"{self.path} is missing")
-        try:
-            with av.open(str(self.path.resolve()), options=_LIMITED) as container:
-                if not container.streams.video:
-                    raise EpisodeError(f"{self.path} holds no video")
-                stream = container.streams.video[0]
-                if stream.width * stream.height > MAX_PIXELS:
-                    raise EpisodeError(f"{self.path} is {stream.width}x{stream.height}: {_TOO_LARGE}")
-                # Seeking goes by decode time, which runs ahead of presentation time where there are B-frames.
-                early = self.start - 8 / self.fps
-                if early > 0:
-                    container.seek(int(early / float(stream.time_base or 1)), stream=stream)
-                yield container
-        except av.FFmpegError as error:
-            raise EpisodeError(f"{self.path} cannot be decoded ({error.strerror})") from None
+    def _keyframe(self, frame: int) -> int:
+        """The place of the last one before it; -1 if there is none."""
+        return bisect_right(self._index.keyframes, self._index.stamps[frame]) - 1
+
+    def _decoded(self, frames: Sequence[int]) -> Iterator[Image]:
+        index, reformatter = self._index, VideoReformatter()
+        with opened(self.stretch.path) as (container, stream):
+            stream.codec_context.options = dict(LIMITED)
+            # Several pieces decode at once, which takes less work than sharing one among many threads.
+            stream.codec_context.thread_count = 1
+            packets: Iterable[Packet | None] = container.demux(stream)
+            if frames and (place := self._keyframe(frames[0])) >= 0:
+                key = index.keyframes[place]
+                seek_before(container, stream, key * index.unit, self.stretch.fps)
+                rest = dropwhile(lambda packet: packet.pts != key, container.demux(stream))
+                av1 = stream.codec_context.codec.canonical_name == "av1"
+                packets = _needed(rest, {index.stamps[frame] for frame in frames}) if av1 else rest
+            decoded = (frame for packet in packets for frame in stream.decode(packet))
+            counted = zip((stamp for stamp, _ in index.packets), decoded, strict=False)
+            shown = counted if index.counted else ((frame.pts or 0, frame) for frame in decoded)
+            for number in frames:
+                wanted = index.stamps[number]
+                stamp, frame = next((pair for pair in shown if pair[0] >= wanted), (None, None))
+                if frame is None or stamp != wanted or frame.is_corrupt:
+                    raise EpisodeError(f"frame {number} cannot be decoded from {self.stretch.path}")
+                yield _in_rgb(frame, reformatter)
+
+    def _in_front(self) -> int:
+        """It takes every frame to tell, so the cache remembers."""
+        if (states := self.rows.states() if self.rows else None) is None:
+            return 0
+        everything, cache = list(range(self.count())), JsonCache(cache_root() / "pairings")
+        key = digest(self._index.digest(everything), states.tolist(), self.stretch.fps)
+        if key not in cache:
+            cache.put(key, [frames_in_front(thumbnails(self._decoded(everything)), states, self.stretch.fps)])
+        if (found := cache.get(key)[0]) is None:
+            raise EpisodeError(
+                f"{self.stretch.path} has {self.count()} frames for the episode's {len(states)} rows, and "
+                "neither its first nor its last move with the joints. Rows may have been cut out"
+            )
+        return found
+
+
+def even_pieces(length: int, size: int) -> list[range]:
+    count = max(-(-length // size), 1)
+    return [range(length * at // count, length * (at + 1) // count) for at in range(count)]
 
 
 def _needed(packets: Iterable[Packet], stamps: set[int]) -> Iterator[Packet | None]:
@@ -164,13 +147,22 @@ def _needed(packets: Iterable[Packet], stamps: set[int]) -> Iterator[Packet | No
     yield None
 
 
+def _in_rgb(frame: VideoFrame, reformatter: VideoReformatter) -> Image:
+    """PyAV 15 heeds a frame's matrix and range only if the target's differ. RGB has no use for its own."""
+    return reformatter.reformat(
+        frame, format="rgb24", dst_colorspace=Colorspace.FCC, src_color_range=frame.color_range
+    ).to_ndarray()
+
+
 def decode_image(encoded: bytes | Path) -> Image:
     """A PNG or JPEG."""
     source = io.BytesIO(encoded) if isinstance(encoded, bytes) else str(encoded.resolve())
     try:
-        with av.open(source, mode="r", options=_LIMITED) as container:
+        with av.open(source, mode="r", options=LIMITED) as container:
             stream = container.streams.video[0]
-            stream.codec_context.options = dict(_LIMITED)
+            stream.codec_context.options = dict(LIMITED)
             return next(container.decode(stream)).to_ndarray(format="rgb24")
     except (av.FFmpegError, StopIteration, IndexError):
-        raise EpisodeError(f"an image cannot be decoded, or has {_TOO_LARGE}") from None
+        if isinstance(encoded, Path):
+            check_downloaded(encoded)
+        raise EpisodeError(f"an image cannot be decoded, or has {TOO_LARGE}") from None

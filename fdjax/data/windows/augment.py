@@ -1,68 +1,28 @@
 """Demonstrations made to vary as a policy's rollouts do: in pace, in light and in how the camera sits."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from types import ModuleType
+from typing import Any
 
 import numpy as np
+import PIL.Image
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter
 
 from fdjax.data.formats.video import Image
-from fdjax.data.windows.trajectories import Windowing
 from fdjax.runtime.score.robot import RobotSpec
-from fdjax.runtime.score.trajectory import Motion, Trajectory
-from fdjax.runtime.score.windows import Window
+from fdjax.runtime.score.trajectory import Trajectory
 
-_MAX_PACE = 2.0
+MAX_PACE = 2
 _PAUSE_CHANCE = 0.06
 _LONGEST_PAUSE = 4
 _NUDGE_SHARE = 0.04
 
 
-class Excerpt(NamedTuple):
-    """One window's part of a trajectory, copied, so that it keeps no file open."""
-
-    latents: tuple[Float[np.ndarray, "tick rows columns channel"], ...]
-    """At `ticks`."""
-    motion: Motion
-    """Around them, with a command for the last tick too."""
-    ticks: Int[np.ndarray, "tick"]
-    """Counted in `motion`."""
-
-
-def excerpt(
-    lead: int, retimed_share: float, trajectory: Trajectory, start: int, random: np.random.Generator
-) -> Excerpt:
-    ticks, last = start + np.arange(lead + 1), len(trajectory.states) - 1
-    if random.random() < retimed_share:
-        ticks = uneven_ticks(lead + 1, random)
-        ticks = np.minimum(ticks + max(min(start, last - ticks[-1]), 0), last)
-    # A pause holds the command before it; one at the very start, the first command.
-    around = np.arange(ticks[0] - 1, ticks[-1] + 1)
-    motion = Motion(
-        *(values[np.minimum(np.maximum(around, 0), len(values) - 1)] for values in trajectory.motion)
-    )
-    if around[0] < 0:
-        motion.commands[0] = motion.commands[0, 0]
-    return Excerpt(tuple(camera[ticks] for camera in trajectory.latents), motion, ticks - around[0])
-
-
-def windows_of(windowing: Windowing, excerpts: Sequence[Excerpt]) -> Window:
-    """Laid end to end, they are retimed and cut all at once: an accelerator would wait for one at a time."""
-    latents, motions, ticks = zip(*excerpts, strict=True)
-    offsets = np.cumsum([0, *(len(motion.states) for motion in motions[:-1])])
-    motion = Motion(*map(np.concatenate, zip(*motions, strict=True)))
-    trajectory = Trajectory(
-        tuple(map(np.concatenate, zip(*latents, strict=True))),
-        *_retimed_motion(motion, (np.stack(ticks) + offsets[:, None]).ravel(), windowing.robot),
-    )
-    return windowing.cut(trajectory, np.arange(len(excerpts)) * (windowing.lead + 1))
-
-
 def uneven_ticks(count: int, random: np.random.Generator) -> Int[np.ndarray, "count"]:
     """Ticks from 0 at another pace, with the odd pause. Frames are whole, so a pace of 1.5 is jerky."""
-    steps = np.full(count, _MAX_PACE ** random.uniform(-1, 1))
+    steps = np.full(count, MAX_PACE ** random.uniform(-1, 1))
     for pause in np.flatnonzero(random.random(count) < _PAUSE_CHANCE):
         steps[pause : pause + random.integers(1, _LONGEST_PAUSE + 1)] = 0
     ticks = (np.cumsum(steps) + random.random()).astype(np.int64)
@@ -71,23 +31,30 @@ def uneven_ticks(count: int, random: np.random.Generator) -> Int[np.ndarray, "co
 
 def retimed(trajectory: Trajectory, ticks: Int[np.ndarray, "tick"], robot: RobotSpec) -> Trajectory:
     """At `ticks`, which may repeat and skip, with the commands that would have moved the arm so."""
-    return Trajectory(
-        tuple(camera[ticks] for camera in trajectory.latents),
-        *_retimed_motion(trajectory.motion, ticks, robot),
-    )
+    commands = retimed_commands(trajectory.commands, ticks, robot, max(int(np.diff(ticks).max()), 1))
+    latents = tuple(camera[ticks] for camera in trajectory.latents)
+    return Trajectory(latents, commands, trajectory.origins[ticks], trajectory.states[ticks])
 
 
-def _retimed_motion(motion: Motion, ticks: Int[np.ndarray, "tick"], robot: RobotSpec) -> Motion:
-    commands = motion.commands
-    substeps = commands.shape[1]
-    flat = commands.reshape(-1, commands.shape[2])
-    pace = np.diff(ticks)[:, None]
-    ends = ticks[:-1, None] * substeps + pace * np.arange(1, substeps + 1)
+def retimed_commands(
+    commands: Float[Any, "interval substep action"],
+    ticks: Int[Any, "tick"],
+    robot: RobotSpec,
+    fastest: int,
+    first: Int[Any, ""] | int = 0,
+    xp: ModuleType = np,
+) -> Float[Any, "tick-1 substep action"]:
+    """No two `ticks` are more than `fastest` apart, and the episode begins at `first`.
+
+    A pause holds the command before it; one at the very start, the first command.
+    """
+    substeps, pace = commands.shape[1], xp.diff(ticks)[:, None, None]
+    ends = ticks[:-1, None, None] * substeps + pace * np.arange(1, substeps + 1)[None, :, None]
     # A target or a switch is the one in force as each part ends. A velocity adds up over the part.
-    parts = ends[..., None] - 1 - np.arange(max(int(pace.max()), 1))
-    covered = flat[np.maximum(parts, 0)]
-    summed = (covered * (np.arange(parts.shape[-1]) < pace)[:, None, :, None]).sum(axis=2)
-    return Motion(np.where(robot.held, covered[:, :, 0], summed), motion.origins[ticks], motion.states[ticks])
+    back = np.arange(fastest)[None, None]
+    covered = commands.reshape(-1, commands.shape[2])[xp.maximum(ends - 1 - back, first * substeps)]
+    summed = (covered * (back < pace)[..., None]).sum(axis=2)
+    return xp.where(robot.held[None, None], covered[:, :, 0], summed)
 
 
 def relit(images: Iterable[Image], seed: int, first: int = 0) -> Iterator[Image]:
@@ -100,7 +67,7 @@ def relit(images: Iterable[Image], seed: int, first: int = 0) -> Iterator[Image]
     for index, image in enumerate(images, start=first):
         light = np.exp(gain + tint + swing * np.sin(2 * np.pi * index / period + phase))
         table = np.rint(255 * np.clip(curve * light, 0, 1)).astype(np.uint8)
-        yield table[shifted(nudge, image), np.arange(3)]
+        yield np.asarray(PIL.Image.fromarray(shifted(nudge, image)).point(table.T.ravel().tolist()))
 
 
 def shifted(shares: Float[np.ndarray, "2"], image: Image) -> Image:

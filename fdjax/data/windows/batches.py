@@ -46,9 +46,7 @@ class Batches(Generic[Part]):
     seed: int
 
     places: range | None = None
-    """The part of every batch to make, such as one host's. Default: all of it. -1 is the last example."""
-    collate: Callable[[Sequence[Any]], Any] | None = None
-    """Makes a batch of examples. Default: stack them."""
+    """The part of every batch to make, such as one host's. Default: all of it."""
 
     def __call__(self, start: int, stop: int) -> Iterator[Any]:
         """Batches `start` to `stop` of an endless, reshuffled stream, read ahead in a thread."""
@@ -60,10 +58,16 @@ class Batches(Generic[Part]):
 
         def example(number: int) -> Any:
             batch, place = divmod(number, len(places))
-            return examples[batch * self.size + places[place] % self.size]
+            return examples[batch * self.size + places[place]]
 
         numbers = grain.MapDataset.range(start * len(places), stop * len(places))
-        batches = numbers.map(example).batch(len(places), batch_fn=self.collate)
-        return iter(
-            batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=_READ_AHEAD))
-        )
+        return _read_ahead(numbers.map(example).batch(len(places)))
+
+
+def numbered_batches(batch: Callable[[int], Any], start: int, stop: int) -> Iterator[Any]:
+    """For batches that are made whole, from their number."""
+    return _read_ahead(grain.MapDataset.range(start, stop).map(batch))
+
+
+def _read_ahead(batches: grain.MapDataset) -> Iterator[Any]:
+    return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=_READ_AHEAD)))

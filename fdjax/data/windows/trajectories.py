@@ -13,7 +13,7 @@ from fdjax.errors import EpisodeError
 from fdjax.runtime.score.actions import frames_at_rate, resample_commands
 from fdjax.runtime.score.robot import RobotSpec
 from fdjax.runtime.score.trajectory import Motion, Trajectory
-from fdjax.runtime.score.windows import Window, cut_windows
+from fdjax.runtime.score.windows import Window, cut_at, with_latents
 
 
 def tick_rows(episode: Episode, model: ModelSettings) -> list[int]:
@@ -59,4 +59,5 @@ class Windowing:
         return max(len(trajectory.states) - self.lead, 0)
 
     def cut(self, trajectory: Trajectory, starts: Int[np.ndarray, "*batch"]) -> Window:
-        return cut_windows(trajectory, starts, self.model.history, self.model.horizon, self.robot)
+        cut = cut_at(trajectory, starts, self.model.history, self.model.horizon, self.robot)
+        return with_latents(cut, trajectory)

@@ -1,5 +1,7 @@
 """The world model's transformer blocks, and the global modulation that they share."""
 
+from functools import partial
+
 import jax
 from flax import nnx
 from jax.typing import DTypeLike
@@ -7,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings
 from fdjax.nn.attention import Attention, KeyValues
-from fdjax.nn.layers import Deep, Linear, Mlp, dropout, folded, layer_norm
+from fdjax.nn.layers import Deep, Drop, Linear, Mlp, dropout, folded, layer_norm, unchanged
 from fdjax.nn.weights import Init
 
 Tokens = Float[Array, "frame patch width"]
@@ -15,16 +17,23 @@ Tokens = Float[Array, "frame patch width"]
 _ALL = slice(None)
 
 
+def output_layer(settings: ModelSettings, outputs: int, dtype: DTypeLike, init: Init) -> Linear | Mlp:
+    """Of the modulation or of the next frame. It starts at zero."""
+    if settings.layout == "paper":
+        return Mlp(settings.width, settings.width, outputs, dtype, init, zero=True)
+    return Linear(settings.width, outputs, dtype, init, zero=True)
+
+
 class Block(nnx.Module):
     """Attention over time, attention over space, cross-attention to the actions, and an MLP."""
 
     def __init__(self, settings: ModelSettings, actions: bool, dtype: DTypeLike, init: Init) -> None:
         width, heads = settings.width, settings.heads
-        self.over_time = Attention(width, heads, dtype, init) if settings.layout == "published" else None
+        self.over_time = Attention(width, heads, dtype, init) if settings.layout != "fast" else None
         self.over_space = Attention(width, heads, dtype, init)
         self.to_actions = Attention(width, heads, dtype, init) if actions else None
         self.mlp = Mlp(width, settings.mlp, width, dtype, init)
-        self.dropout = settings.dropout
+        self.dropout, self.as_paper = settings.dropout, settings.layout == "paper"
 
     def __call__(
         self,
@@ -38,15 +47,22 @@ class Block(nnx.Module):
             return layer_norm(x) * (1 + modulation[layer, 1]) + modulation[layer, 0]
 
         def gated(update: Tokens, layer: int) -> Tokens:
-            return modulation[layer, 2] * dropout(update, self.dropout, folded(key, layer))
+            update = dropout(update, self.dropout, folded(key, layer))
+            return update if self.as_paper and layer == 2 else modulation[layer, 2] * update
+
+        def inner(layer: int) -> Drop:
+            """Of the attention's weights, or of the MLP's hidden layer."""
+            if key is None or not (self.as_paper and self.dropout):
+                return unchanged
+            return partial(dropout, rate=self.dropout, key=folded(key, 4 + layer))
 
         if self.over_time is not None:
-            x = x[frames] + gated(self.over_time.over_frames(modulated(x, 0), frames), 0)
-        x = x + gated(self.over_space(modulated(x, 1)), 1)
+            x = x[frames] + gated(self.over_time.over_frames(modulated(x, 0), frames, inner(0)), 0)
+        x = x + gated(self.over_space(modulated(x, 1), inner(1)), 1)
         if self.to_actions is not None and memory is not None:
-            recalled = self.to_actions.recall(modulated(x, 2).reshape(-1, x.shape[-1]), memory)
+            recalled = self.to_actions.recall(modulated(x, 2).reshape(-1, x.shape[-1]), memory, inner(2))
             x = x + gated(recalled.reshape(x.shape), 2)
-        return x + gated(self.mlp(modulated(x, 3)), 3)
+        return x + gated(self.mlp(modulated(x, 3), inner(3)), 3)
 
 
 class Stack(Deep):
@@ -54,7 +70,7 @@ class Stack(Deep):
         self, settings: ModelSettings, depth: int, actions: bool, dtype: DTypeLike, init: Init
     ) -> None:
         # Shift, scale and gate for the four layers of every block; then shift and scale for the output.
-        self.modulation = Linear(settings.width, 14 * settings.width, dtype, init, zero=True)
+        self.modulation = output_layer(settings, 14 * settings.width, dtype, init)
         self.blocks = nnx.List([Block(settings, actions, dtype, init) for _ in range(depth)])
 
     def remember(self, actions: Float[Array, "horizon width"]) -> list[KeyValues | None]:

@@ -11,7 +11,7 @@ from fdjax.config.compute import ScoreSettings
 from fdjax.config.settings import ModelSettings
 from fdjax.detectors.protocol import Detector, Example, WindowShape
 from fdjax.detectors.world_model.network import WorldModel
-from fdjax.flow.matching import flow_matching_loss
+from fdjax.flow.matching import flow_matching_loss, flow_time
 from fdjax.flow.ode import to_data, to_noise
 from fdjax.nn.weights import Init
 from fdjax.runtime.score.trace import Evidence
@@ -44,7 +44,10 @@ class InverseTransport(Detector):
                 )
                 loss += weight * jax.nn.softplus(_CONTRAST_SHARPNESS * jnp.log(own / other))
         if weight := self.model.settings.next_frame_weight:
-            loss += weight * jnp.square(self.model.next_frame(context, next_key) - window.following).mean()
+            time = flow_time(flow_key) if self.model.settings.layout == "paper" else jnp.zeros(())
+            loss += (
+                weight * jnp.square(self.model.next_frame(context, time, next_key) - window.following).mean()
+            )
         return loss
 
     def evidence(self, window: Window, settings: ScoreSettings) -> Evidence:

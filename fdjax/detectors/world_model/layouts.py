@@ -1,4 +1,4 @@
-"""One camera's network, in the two token layouts."""
+"""One camera's network, in each token layout."""
 
 from typing import NamedTuple
 
@@ -10,9 +10,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from fdjax.config.settings import ModelSettings
 from fdjax.detectors.protocol import WindowShape
-from fdjax.detectors.world_model.blocks import Stack, Tokens
+from fdjax.detectors.world_model.blocks import Stack, Tokens, output_layer
 from fdjax.nn.attention import KeyValues
-from fdjax.nn.layers import Linear, neighbourhoods, positions
+from fdjax.nn.layers import Linear, Mlp, neighbourhoods, positions
 from fdjax.nn.weights import Init
 
 Frame = Float[Array, "rows columns channel"]
@@ -38,14 +38,13 @@ class PublishedBranch(nnx.Module):
     def __init__(self, shape: WindowShape, settings: ModelSettings, dtype: DTypeLike, init: Init) -> None:
         width, channels = settings.width, shape.channels
         self.stem = Linear(channels, width, dtype, init)
-        self.times = positions((settings.history + 1, 1, 1, width), init)
-        self.rows = positions((1, shape.rows, 1, width), init)
-        self.columns = positions((1, 1, shape.columns, width), init)
+        self.joined = settings.layout == "paper"
+        part = width // 3 if self.joined else width
+        self.times = positions((settings.history + 1, 1, 1, part), init)
+        self.rows = positions((1, shape.rows, 1, part), init)
+        self.columns = positions((1, 1, shape.columns, part), init)
         self.flow = Stack(settings, settings.depth, settings.cross_attention, dtype, init)
-        self.head = Linear(width, channels, dtype, init, zero=True)
-        self.next_head = (
-            Linear(width, channels, dtype, init, zero=True) if settings.next_frame_weight else None
-        )
+        self.head, self.next_head = _heads(settings, channels, dtype, init)
 
     def view(
         self,
@@ -77,7 +76,8 @@ class PublishedBranch(nnx.Module):
         return self.flow(jnp.concatenate([view.tokens, target]), view.memories, condition, key, frame)[0]
 
     def _positions(self) -> Float[Array, "frame rows columns width"]:
-        return self.times[...] + self.rows[...] + self.columns[...]
+        times, rows, columns = jnp.broadcast_arrays(self.times[...], self.rows[...], self.columns[...])
+        return jnp.concatenate([times, rows, columns], axis=-1) if self.joined else times + rows + columns
 
 
 class FastBranch(nnx.Module):
@@ -95,10 +95,7 @@ class FastBranch(nnx.Module):
         self.forecast = Linear(width, 2 * channels, dtype, init, zero=True)
         self.stem = Linear(9 * channels, width, dtype, init)
         self.flow = Stack(settings, settings.flow_depth, False, dtype, init)
-        self.head = Linear(width, channels, dtype, init, zero=True)
-        self.next_head = (
-            Linear(width, channels, dtype, init, zero=True) if settings.next_frame_weight else None
-        )
+        self.head, self.next_head = _heads(settings, channels, dtype, init)
 
     def view(
         self,
@@ -128,6 +125,14 @@ class FastBranch(nnx.Module):
     def next_frame(self, view: View, condition: Vector, key: PRNGKeyArray | None) -> Frame:
         assert self.next_head is not None
         return _frame(self.next_head(view.tokens[0]), view.mean)
+
+
+def _heads(
+    settings: ModelSettings, channels: int, dtype: DTypeLike, init: Init
+) -> tuple[Linear, Linear | Mlp | None]:
+    """Of the velocity, and of the next frame."""
+    following = output_layer(settings, channels, dtype, init) if settings.next_frame_weight else None
+    return Linear(settings.width, channels, dtype, init, zero=True), following
 
 
 def _flat(x: Float[Array, "frame rows columns width"]) -> Tokens:

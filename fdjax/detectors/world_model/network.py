@@ -37,7 +37,9 @@ class ActionEncoder(nnx.Module):
         width = settings.width
         self.stem = Linear(shape.action_features, width, dtype, init)
         self.positions = positions((settings.horizon, width), init)
-        self.encoder = Encoder(width, settings.heads, settings.mlp, settings.action_depth, dtype, init)
+        self.encoder = Encoder(
+            width, settings.heads, settings.action_mlp or settings.mlp, settings.action_depth, dtype, init
+        )
 
     def __call__(self, actions: Float[Array, "horizon feature"]) -> Float[Array, "horizon width"]:
         x = self.stem(actions) + self.positions[...]
@@ -80,9 +82,9 @@ class WorldModel(nnx.Module):
             ]
         )
 
-    def next_frame(self, context: Context, key: PRNGKeyArray | None = None) -> Frames:
+    def next_frame(self, context: Context, time: Float[Array, ""], key: PRNGKeyArray | None = None) -> Frames:
         """The frame just after the history."""
-        condition = self.time(time_features(jnp.zeros(()))) + context.action
+        condition = self.time(time_features(time)) + context.action
         return jnp.stack(
             [
                 branch.next_frame(context.views[index], condition, folded(key, index))

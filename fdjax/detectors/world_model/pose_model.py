@@ -59,8 +59,7 @@ class PoseModel(nnx.Module):
         self.head = _FoldedLinear(width, features + 2, 0.0, init)
         self.log_spread = nnx.Param(np.zeros(features, np.float32))
         self.shear = Linear(2 * features, features, jnp.float32, init, zero=True)
-        self.bend = Mlp(2 * features + 5, width, features, jnp.float32, init)
-        self.bend.down = Linear(width, features, jnp.float32, init, zero=True)
+        self.bend = Mlp(2 * features + 5, width, features, jnp.float32, init, zero=True)
         self.dropout = settings.dropout
 
     def loss(self, example: PoseExample, key: PRNGKeyArray) -> Float[Array, ""]:

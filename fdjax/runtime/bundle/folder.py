@@ -21,7 +21,7 @@ from ..score.ensemble import Ensemble
 from ..score.members import member_path
 from ..score.readout import REVISION, Readout
 from ..score.trajectory import Trajectory
-from ..score.windows import Window, cut_windows
+from ..score.windows import Window, cut_at, with_latents
 from .manifest import FORMAT, KIND, CameraSpec, Manifest, is_intact
 
 MANIFEST = "manifest.json"
@@ -84,7 +84,8 @@ class Bundle:
         spec = self.camera_model
         shape, rested = spec.architecture, trajectory.from_rest(spec.rest, spec.robot)
         start = np.array(len(rested.states) - 1 - shape.lead)
-        return cut_windows(rested, start, shape.history, shape.horizon, spec.robot, self.has(POSE_MODEL))
+        cut = cut_at(rested, start, shape.history, shape.horizon, spec.robot, self.has(POSE_MODEL))
+        return with_latents(cut, rested)
 
     @cached_property
     def memory(self) -> MemoryBank:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -42,13 +43,14 @@ def resample_commands(
 
 
 def action_features(
-    commands: Float[np.ndarray, "*batch horizon substep action"],
-    origin: Float[np.ndarray, "*batch action"],
+    commands: Float[Any, "*batch horizon substep action"],
+    origin: Float[Any, "*batch action"],
     scale: Float[np.ndarray, "action"],
-) -> Float[np.ndarray, "*batch horizon feature"]:
+    xp: ModuleType = np,
+) -> Float[Any, "*batch horizon feature"]:
     """Commands as the model takes them: relative to `origin`, the state at the window's anchor, and scaled.
 
-    asinh keeps slow motion visible and a rare fast one in range.
+    asinh keeps slow motion visible and a rare fast one in range. `xp` is NumPy, or in a kernel JAX's.
     """
-    relative = np.arcsinh((commands - origin[..., None, None, :]) / scale)
+    relative = xp.arcsinh((commands - origin[..., None, None, :]) / np.broadcast_to(scale, commands.shape))
     return relative.reshape(*relative.shape[:-2], relative.shape[-2] * relative.shape[-1]).astype(np.float32)

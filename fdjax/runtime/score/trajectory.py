@@ -9,7 +9,7 @@ import numpy as np
 from .robot import RobotSpec
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
+    from jaxtyping import Float, Int
 
 
 class Motion(NamedTuple):
@@ -53,12 +53,16 @@ class Trajectory(NamedTuple):
         """
         if not count:
             return self
-        ticks = np.maximum(np.arange(1 - count, len(self.states)), 1)
+        ticks = self.rested_ticks(count)
         holding = np.where(robot.held, self.commands[0, -1], 0)
         rest = np.broadcast_to(holding, (count, *self.commands.shape[1:]))
         commands = np.concatenate([rest, self.commands[1:]], dtype=self.commands.dtype)
         latents = tuple(camera[ticks] for camera in self.latents)
         return Trajectory(latents, commands, self.origins[ticks], self.states[ticks])
+
+    def rested_ticks(self, count: int) -> Int[np.ndarray, "tick"]:
+        """The tick that each of `from_rest` shows."""
+        return np.maximum(np.arange(1 - count, len(self.states)), 1) if count else np.arange(len(self.states))
 
     def between(self, start: int, stop: int) -> Trajectory:
         """From the tick `start` up to, and without, the tick `stop`."""

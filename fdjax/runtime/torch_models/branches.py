@@ -1,4 +1,4 @@
-"""One camera's network in the two token layouts, and their blocks."""
+"""One camera's network in each token layout, and their blocks."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ _LEAST_SPREAD = 0.03
 
 class Block:
     def __init__(self, weights: Weights, name: str, shape: Architecture, actions: bool) -> None:
-        published, heads = shape.layout == "published", shape.heads
+        published, heads = shape.layout != "fast", shape.heads
         self.over_time = SelfAttention(weights, f"{name}.over_time", heads) if published else None
         self.over_space = SelfAttention(weights, f"{name}.over_space", heads)
         self.to_actions = CrossAttention(weights, f"{name}.to_actions", heads) if actions else None
-        self.mlp = Mlp(weights, f"{name}.mlp")
+        self.mlp, self.gates_actions = Mlp(weights, f"{name}.mlp"), shape.layout != "paper"
 
     def __call__(self, x: Tokens, memory: KeyValues | None, modulation: Sequence[Vector]) -> Tokens:
         """`modulation` is a shift, a scale and a gate for each of the four layers."""
@@ -40,15 +40,17 @@ class Block:
         x = torch.addcmul(x, modulation[5], self.over_space(layer_norm(x, modulation[3], modulation[4])))
         if self.to_actions is not None and memory is not None:
             update = self.to_actions(layer_norm(x, modulation[6], modulation[7]), memory)
-            x = torch.addcmul(x, modulation[8], update)
+            x = torch.addcmul(x, modulation[8], update) if self.gates_actions else x + update
         return torch.addcmul(x, modulation[11], self.mlp(layer_norm(x, modulation[9], modulation[10])))
 
 
 class Stack:
     def __init__(self, weights: Weights, name: str, shape: Architecture, depth: int, actions: bool) -> None:
-        self.modulation = Linear(weights, f"{name}.modulation")
+        self.modulation = (Mlp if shape.layout == "paper" else Linear)(weights, f"{name}.modulation")
         # Every scale is used as 1 + scale.
-        self.modulation.bias.view(14, -1)[1::3] += 1
+        (self.modulation.down if isinstance(self.modulation, Mlp) else self.modulation).bias.view(14, -1)[
+            1::3
+        ] += 1
         self.blocks = [Block(weights, f"{name}.blocks.{index}", shape, actions) for index in range(depth)]
 
     def remember(self, actions: Actions) -> list[KeyValues | None]:
@@ -73,8 +75,11 @@ class View(NamedTuple):
 class PublishedBranch:
     def __init__(self, weights: Weights, name: str, shape: Architecture) -> None:
         self.stem, self.head = Linear(weights, f"{name}.stem"), Linear(weights, f"{name}.head")
-        times, rows, columns = (weights.take(f"{name}.{axis}") for axis in ("times", "rows", "columns"))
-        self.positions = (times + rows + columns).flatten(1, 2)
+        parts = torch.broadcast_tensors(
+            *(weights.take(f"{name}.{axis}") for axis in ("times", "rows", "columns"))
+        )
+        joined = torch.cat(parts, dim=-1) if shape.layout == "paper" else parts[0] + parts[1] + parts[2]
+        self.positions = joined.flatten(1, 2)
         self.flow = Stack(weights, f"{name}.flow", shape, shape.depth, shape.cross_attention)
 
     def view(self, history: History, actions: Actions, pooled: Vector) -> View:

@@ -24,6 +24,7 @@ class Dinov2:
         self.heads, self.epsilon, self.tapped = config["heads"], config["epsilon"], config["blocks"]
         self.patches = Linear(weights, "patches")
         self.positions, self.prefix = weights.take("positions"), weights.take("prefix")
+        self.norm = weights.take("norm").flatten(1) if config.get("final_norm") else None
         self.blocks = [
             (
                 Linear(weights, f"{name}.qkv"),
@@ -45,8 +46,10 @@ class Dinov2:
             x = x + out(attend(*split_heads(project(layer_norm(x, epsilon=epsilon)), 3, self.heads)))
             x = x + mlp(layer_norm(x, epsilon=epsilon))
             outputs.append(x[:, -(grid**2) :])
-        features = torch.cat([outputs[number - 1] for number in self.tapped], dim=-1)
-        return features.view(batch, grid, grid, -1)
+        tapped = [outputs[number - 1] for number in self.tapped]
+        if self.norm is not None:
+            tapped = [layer_norm(tokens, self.norm[1], self.norm[0], epsilon) for tokens in tapped]
+        return torch.cat(tapped, dim=-1).view(batch, grid, grid, -1)
 
 
 class TrunkModel:

@@ -5,6 +5,7 @@ None is a torch.nn.Module, whose random initialisation would advance the policy'
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 NORM_EPSILON = 1e-6
+
+# torch's own product rearranges the weights at every call, which for one frame takes as long as the product.
+_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_WORTH_PACKING, _USUAL_TOKENS = 2**17, 64
 
 KeyValues: TypeAlias = (
     'tuple[Float[Tensor, "batch head token depth"], Float[Tensor, "batch head token depth"]]'
@@ -53,8 +58,15 @@ class Linear:
         """Several layers with one input run as one."""
         self.kernel = torch.cat([weights.take(f"{name}.kernel") for name in names], dim=1).T
         self.bias = torch.cat([weights.take(f"{name}.bias") for name in names])
+        self._packed = self.kernel.numel() >= _WORTH_PACKING and weights.device.type == "cpu" and _ONEDNN
+        if self._packed:
+            self.kernel = torch.ops.mkldnn._reorder_linear_weight(self.kernel.contiguous(), _USUAL_TOKENS)
 
     def __call__(self, x: Float[Tensor, "*batch inputs"]) -> Float[Tensor, "*batch outputs"]:
+        if self._packed:
+            rows = x.reshape(-1, x.shape[-1]).contiguous()
+            product = torch.ops.mkldnn._linear_pointwise(rows, self.kernel, self.bias, "none", [], "")
+            return product.view(*x.shape[:-1], -1)
         return functional.linear(x, self.kernel, self.bias)
 
 

@@ -1,0 +1,2 @@
+def frames_in_front(a, b, c):
+    return 0
