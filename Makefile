@@ -2,7 +2,7 @@ PYTHON ?= python3
 LEROBOT_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-robot test-tutorial docs lint install
+.PHONY: demo test test-slow test-robot test-tutorial docs lint install gpu
 
 demo: install
 	$(BIN)/fdjax demo
@@ -18,6 +18,12 @@ test-robot: .venv/dev.installed .venv/lerobot/installed
 
 test-tutorial: .venv/dev.installed demo
 	$(BIN)/pytest -m tutorial
+
+# It downloads nothing, so it takes the environment as it finds it.
+gpu: GPU_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu:
+	$(GPU_PYTHON) -c "import fdjax_configs" 2>/dev/null || $(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --editable .
+	$(GPU_PYTHON) benchmarks/speed.py --needs-gpu --work $(or $(OUT),runs/gpu)
 
 docs: .venv/dev.installed
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict

@@ -21,12 +21,16 @@ from fdjax.cluster.devices import SPLIT, STACKED, WHOLE, data_mesh, over_devices
 from fdjax.config.loading import load_settings
 from fdjax.config.settings import Settings
 from fdjax.config.training import ClusterSettings
+from fdjax.data.windows.pools import Common, Draws, Share
+from fdjax.data.windows.trajectories import Windowing
 from fdjax.detectors.choice import build_detector
-from fdjax.detectors.protocol import Example, WindowShape, batch_evidence, batch_loss
+from fdjax.detectors.protocol import WindowShape, batch_evidence, batch_loss
 from fdjax.encoders.dinov2 import Dinov2, TrunkShape
 from fdjax.encoders.vae import Vae, unit_features
 from fdjax.nn.weights import initialised
+from fdjax.runtime.score.robot import RobotSpec
 from fdjax.runtime.score.windows import Window
+from fdjax.stages.window_feed import examples
 from fdjax.training.inference import Inference
 from fdjax.training.kernels import Kernels
 
@@ -65,10 +69,23 @@ def shaped(shape: tuple[int, ...], spec: Any, dtype: Any = np.float32) -> jax.Sh
     return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(data_mesh(), spec))
 
 
-def windows(settings: Settings, shape: WindowShape, leading: tuple[int, ...], spec: Any) -> Window:
-    frame, model = (shape.rows, shape.columns, shape.channels), settings.model
-    shapes = [(1, model.history, *frame), (model.horizon, shape.action_features), (1, *frame), (1, *frame)]
-    return Window(*(shaped((*leading, *part), spec) for part in shapes))
+def pool(settings: Settings, shape: WindowShape) -> tuple[Share, Common]:
+    """A full one."""
+    frame, devices = (1, shape.rows, shape.columns, shape.channels), data_mesh().size
+    ticks = int(settings.train.resident_gb * 1e9 / (4 * math.prod(frame)))
+    return Share(
+        shaped((devices, ticks // devices, *frame), SPLIT), shaped((devices,), SPLIT, np.int32)
+    ), Common(
+        shaped((ticks, settings.data.substeps, JOINTS), WHOLE),
+        shaped((ticks, JOINTS), WHOLE),
+        shaped((1024, shape.history + shape.horizon), WHOLE, np.int32),
+    )
+
+
+def windows(shape: WindowShape, batch: int) -> Window:
+    frame = shape.rows, shape.columns, shape.channels
+    shapes = [(1, shape.history, *frame), (shape.horizon, shape.action_features), (1, *frame), (1, *frame)]
+    return Window(*(shaped((batch, *part), SPLIT) for part in shapes))
 
 
 def report(name: str, function: Any, *arguments: Any) -> float:
@@ -94,28 +111,30 @@ def main() -> None:
     settings = load_settings(given.config, {"train.batch": given.batch, "compute.precision": "bfloat16"})
     mesh, side = data_mesh(), settings.trunk.image_size
     # DINOv2-S with registers.
-    trunk = TrunkShape(384, 6, 1536, 4, 1e-6, side, settings.trunk.blocks)
+    trunk = TrunkShape(384, 6, 1536, 4, 1e-6, side, settings.trunk.blocks, settings.trunk.final_norm)
     shape = WindowShape(
         1, trunk.grid, trunk.grid, settings.vae.channels, settings.data.substeps * JOINTS, 4, 4
     )
     features = (trunk.grid, trunk.grid, trunk.width * len(trunk.blocks))
-    build = partial(build_detector, shape, settings)
+    build, ones = partial(build_detector, shape, settings), (1.0,) * JOINTS
+    robot = RobotSpec((), (), tuple(range(JOINTS)), (False,) * JOINTS, *(ones,) * 5)
+    cut = partial(examples, Windowing(settings.model, robot), settings.augment.noise)
 
     print("| Program | Arguments and results, MB | Temporaries, MB | Sent per step, MB |\n|---|---|---|---|")
     for name, cluster in TRAINING.items():
-        kernels = Kernels(initialised(build, 0), batch_loss, settings.train, cluster, 0, mesh)
+        kernels = Kernels(initialised(build, 0), batch_loss, settings.train, cluster, 0, mesh, cut)
         state = jax.tree.map(
             lambda leaf, spec: shaped(leaf.shape, spec, leaf.dtype),
             kernels.start,
             kernels.sharding.specs(kernels.start),
         )
-        stack = windows(settings, shape, (STEPS_PER_DISPATCH, given.batch), STACKED)
         sent = report(
             f"Train step, {name}",
             kernels.steps,
             state,
-            Example(stack, stack.actions),
+            Draws(*[shaped((STEPS_PER_DISPATCH, given.batch, 2), STACKED, np.int32)] * 4),
             shaped((), WHOLE, np.int32),
+            pool(settings, shape),
         )
         assert sent > 0, "the gradient's exchange was not found in the program"
 
@@ -133,7 +152,7 @@ def main() -> None:
         "world model": (
             build,
             partial(batch_evidence, settings=settings.score),
-            windows(settings, shape, (given.batch,), SPLIT),
+            windows(shape, given.batch),
         ),
     }
     for name, (network, apply, batch) in scoring.items():
@@ -141,7 +160,7 @@ def main() -> None:
         kernel = Inference(initialised(network, 0), apply, 1, jax.make_mesh((1,), mesh.axis_names))
         weights = [shaped(weight.shape, WHOLE, weight.dtype) for weight in kernel.weights]
         sent = report(f"Scoring: {name}", over_devices(kernel.kernel, mesh, SPLIT), weights, batch)
-        assert sent == 0, "scoring must exchange nothing"
+        assert sent == 0, "these networks must exchange nothing"
     print(f"\nThe world model has {sum(weight.size for weight in kernels.start.weights):,} parameters.")
 
 

@@ -1,7 +1,5 @@
 """`python -m fdjax`."""
 
-import sys
+from fdjax.cli.main import run
 
-from fdjax.cli.main import main
-
-sys.exit(main())
+run()

@@ -11,7 +11,7 @@ import fdjax
 
 # On a busy machine, torch's threads spend their time waiting for each other. It reads this when imported.
 os.environ["OMP_NUM_THREADS"] = "1"
-jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_platforms", os.environ.get("FDJAX_TEST_PLATFORM", "cpu"))
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -22,8 +22,6 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.mktemp("cache")
         patch.setenv("FDJAX_CACHE", str(folder))
-        # Many tests compile the same small kernels.
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         yield folder
 
 

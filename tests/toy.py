@@ -189,4 +189,5 @@ def tiny_settings(trunk):
         "pose.width": 32,
         "augment.relit_copies": 1,
         "compute.batch": 16,
+        "compute.precision": "float32",
     }

@@ -32,7 +32,11 @@ class Setup:
         """Keywords name settings, such as `score_solver`."""
         named = {name.replace("_", ".", 1): value for name, value in overrides.items()}
         settings = bench_settings(config, named | {"compute.batch": batch})
-        folder = self.work / "runs" / digest(settings.model_dump(exclude={"score", "compute"}))
+        folder = (
+            self.work
+            / "runs"
+            / digest(settings.model_dump(exclude={"score", "compute", "train", "cluster", "augment"}))
+        )
         made = (folder / "channels/memory.safetensors").is_file()
         stored = RunFolder.open(folder).required_camera_model() if made else bench_run(folder, settings)
         return Rig(replace(stored, settings=settings), local_mesh())

@@ -10,8 +10,7 @@ import numpy as np
 
 from fdjax.bench.timing import race
 from fdjax.bench.workloads import Rig
-from fdjax.cluster.devices import AXIS, SPLIT, WHOLE, compiler_options, place
-from fdjax.detectors.protocol import Example
+from fdjax.cluster.devices import AXIS, SPLIT, compiler_options, place
 from fdjax.detectors.world_model.inverse_transport import InverseTransport
 from fdjax.flow.matching import Velocity
 from fdjax.runtime.score.windows import Window
@@ -62,37 +61,20 @@ def solver(setup: Setup) -> Iterator[Line]:
 def pmap(setup: Setup) -> Iterator[Line]:
     rig = setup.rig("small", 8)
     for name, work, inference, batch in (
-        ("trunk", rig.trunk, rig.encoder.trunk, rig.frames),
-        ("scorer", rig.scorer, rig.kernel, rig.windows),
+        ("trunk", rig.trunk, rig.encoder.trunk, (rig.frames,)),
+        ("scorer", rig.scorer, rig.kernel, rig.cuts),
     ):
-        arguments = inference.weights, shares(batch, rig)
+        arguments = inference.weights, shares(batch[0], rig), batch[1:]
         works = {"fdjax": work.call, "pmap": partial(pmapped(inference.kernel, *arguments), *arguments)}
         title = f"`small` {name} against the same kernel under `jax.pmap`, {rig.mesh.size} x 8"
         yield versus("Like for like", title, race(works, SECONDS), rig.size)
-    yield pmapped_training(setup.rig("small", 24))
-
-
-def pmapped_training(rig: Rig) -> Line:
-    work, kernels = rig.train, rig.train_kernels()
-    state, examples = place(kernels.start, WHOLE, rig.mesh), shares(Example.paired(rig.windows), rig)
-    step = pmapped(kernels.trainer.step, state, examples, training=True)
-
-    def steps() -> object:
-        nonlocal state
-        for _ in range(work.items // rig.size):
-            state = step(state, examples)
-        return state
-
-    title = f"`small` train step against the same kernel under `jax.pmap`, {rig.mesh.size} x 24"
-    return versus("Like for like", title, race({"fdjax": work.call, "pmap": steps}, SECONDS), work.items)
 
 
 def shares(batch: Any, rig: Rig) -> Any:
     return place(jax.tree.map(lambda x: x.reshape(rig.mesh.size, -1, *x.shape[1:]), batch), SPLIT, rig.mesh)
 
 
-def pmapped(kernel: Callable[[Any, Any], Any], whole: Any, split: Any, training: bool = False) -> Any:
+def pmapped(kernel: Callable[..., Any], *arguments: Any) -> Any:
     """With fdjax's compiler options."""
-    updating = {"out_axes": None, "donate_argnums": 0} if training else {}
-    lowered = jax.pmap(kernel, AXIS, in_axes=(None, 0), **updating).lower(whole, split)
-    return lowered.compile(compiler_options(jax.default_backend(), training) or None)
+    lowered = jax.pmap(kernel, AXIS, in_axes=(None, 0, None)).lower(*arguments)
+    return lowered.compile(compiler_options(jax.default_backend(), training=False) or None)

@@ -14,25 +14,31 @@ from fdjax.detectors.protocol import WindowShape
 from fdjax.encoders.dinov2 import TrunkShape
 from fdjax.runtime.score.images import IMAGENET_MEAN, IMAGENET_STD
 
+TARGET, LAST_SEEN = slice(-1, None), slice(-2, -1)
+
 
 def norm(x: Tensor) -> Tensor:
     return functional.layer_norm(x, x.shape[-1:], eps=1e-6)
 
 
 class Mlp(nn.Module):
-    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
+    def __init__(self, inputs: int, hidden: int, outputs: int, dropout: float = 0) -> None:
         super().__init__()
-        self.up, self.down = nn.Linear(inputs, hidden), nn.Linear(hidden, outputs)
+        self.up, self.down, self.dropout = (
+            nn.Linear(inputs, hidden),
+            nn.Linear(hidden, outputs),
+            nn.Dropout(dropout),
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(functional.gelu(self.up(x), approximate="tanh"))
+        return self.down(self.dropout(functional.gelu(self.up(x), approximate="tanh")))
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, dropout: float = 0) -> None:
         super().__init__()
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
-        self.gain = nn.Parameter(torch.ones(width // heads))
+        self.gain, self.dropout = nn.Parameter(torch.ones(width // heads)), dropout
 
     def forward(self, x: Tensor, other: Tensor | None = None) -> Tensor:
         other, depth = x if other is None else other, self.gain.shape
@@ -41,7 +47,9 @@ class Attention(nn.Module):
         )
         query = functional.rms_norm(query, depth, eps=1e-6)
         key = functional.rms_norm(key, depth, self.gain.to(key.dtype), eps=1e-6)
-        mixed = functional.scaled_dot_product_attention(*(p.transpose(1, 2) for p in (query, key, value)))
+        mixed = functional.scaled_dot_product_attention(
+            *(part.transpose(1, 2) for part in (query, key, value)), dropout_p=self.dropout * self.training
+        )
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
@@ -49,27 +57,27 @@ class Block(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.over_time, self.over_space, self.to_actions = (
-            Attention(settings.width, settings.heads) for _ in range(3)
+            Attention(settings.width, settings.heads, settings.dropout) for _ in range(3)
         )
-        self.mlp, self.dropout = (
-            Mlp(settings.width, settings.mlp, settings.width),
-            nn.Dropout(settings.dropout),
-        )
+        self.mlp = Mlp(settings.width, settings.mlp, settings.width, settings.dropout)
+        self.dropout = nn.Dropout(settings.dropout)
 
-    def forward(self, x: Tensor, actions: Tensor, modulation: Tensor) -> Tensor:
-        batch, frames, patches, _ = x.shape
-        layers = (
-            lambda y: (
-                self.over_time(y.transpose(1, 2).flatten(0, 1)).unflatten(0, (batch, patches)).transpose(1, 2)
-            ),
-            lambda y: self.over_space(y.flatten(0, 1)).unflatten(0, (batch, frames)),
-            lambda y: self.to_actions(y.flatten(1, 2), actions).unflatten(1, (frames, patches)),
-            self.mlp,
+    def forward(self, x: Tensor, actions: Tensor, modulation: Tensor, frames: slice) -> Tensor:
+        """Gives the tokens of `frames`, and works on no others after the attention over time."""
+        batch, _, patches, _ = x.shape
+
+        def modulated(x: Tensor, layer: int) -> Tensor:
+            return torch.addcmul(modulation[3 * layer], norm(x), 1 + modulation[3 * layer + 1])
+
+        by_patch = modulated(x, 0).transpose(1, 2).flatten(0, 1)
+        update = self.over_time(by_patch[:, frames], by_patch).unflatten(0, (batch, patches)).transpose(1, 2)
+        x = torch.addcmul(x[:, frames], modulation[2], self.dropout(update))
+        update = self.over_space(modulated(x, 1).flatten(0, 1)).unflatten(0, (batch, -1))
+        x = torch.addcmul(x, modulation[5], self.dropout(update))
+        x = x + self.dropout(
+            self.to_actions(modulated(x, 2).flatten(1, 2), actions).unflatten(1, (-1, patches))
         )
-        for index, layer in enumerate(layers):
-            shift, scale, gate = modulation[3 * index : 3 * index + 3]
-            x = torch.addcmul(x, gate, self.dropout(layer(torch.addcmul(shift, norm(x), 1 + scale))))
-        return x
+        return torch.addcmul(x, modulation[11], self.dropout(self.mlp(modulated(x, 3))))
 
 
 class WorldModel(nn.Module):
@@ -81,14 +89,14 @@ class WorldModel(nn.Module):
         self.action_stem = nn.Linear(shape.action_features, width)
         self.action_positions = nn.Parameter(torch.randn(settings.horizon, width))
         self.attentions = nn.ModuleList(Attention(width, settings.heads) for _ in layers)
-        self.mlps = nn.ModuleList(Mlp(width, settings.mlp, width) for _ in layers)
+        self.mlps = nn.ModuleList(Mlp(width, settings.action_mlp, width) for _ in layers)
         self.pool, self.time = Mlp(width, width, width), Mlp(32, width, width)
-        self.stem, self.modulation = nn.Linear(shape.channels, width), nn.Linear(width, 14 * width)
-        self.times = nn.Parameter(torch.randn(settings.history + 1, 1, 1, width))
-        self.rows = nn.Parameter(torch.randn(1, shape.rows, 1, width))
-        self.columns = nn.Parameter(torch.randn(1, 1, shape.columns, width))
+        self.stem, self.modulation = nn.Linear(shape.channels, width), Mlp(width, width, 14 * width)
+        self.times = nn.Parameter(torch.randn(settings.history + 1, 1, 1, width // 3))
+        self.rows = nn.Parameter(torch.randn(1, shape.rows, 1, width // 3))
+        self.columns = nn.Parameter(torch.randn(1, 1, shape.columns, width // 3))
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.depth))
-        self.head, self.next_head = nn.Linear(width, shape.channels), nn.Linear(width, shape.channels)
+        self.head, self.next_head = nn.Linear(width, shape.channels), Mlp(width, width, shape.channels)
         self.register_buffer("frequencies", torch.logspace(0, 2, 16), persistent=False)
         self.next_frame_weight = settings.next_frame_weight
 
@@ -96,7 +104,7 @@ class WorldModel(nn.Module):
         encoded = self._encoded(actions)
 
         def velocity(time: Tensor, point: Tensor) -> Tensor:
-            return self.head(self._tokens(history, encoded, point, time.expand(len(point)), -1)).float()
+            return self.head(self._tokens(history, encoded, point, time.expand(len(point)), TARGET)).float()
 
         noise = odeint(velocity, target, target.new_tensor([1.0, 0.0]), method="rk4")[-1]
         return noise.square().sum(dim=-1)
@@ -105,8 +113,10 @@ class WorldModel(nn.Module):
         encoded, noise = self._encoded(actions), torch.randn_like(target)
         time = torch.rand(len(target), device=target.device)
         point = torch.lerp(noise, target, time.view(-1, 1, 1, 1, 1))
-        flow = functional.mse_loss(self.head(self._tokens(history, encoded, point, time, -1)), target - noise)
-        blank = self._tokens(history, encoded, torch.zeros_like(target), torch.zeros_like(time), -2)
+        flow = functional.mse_loss(
+            self.head(self._tokens(history, encoded, point, time, TARGET)), target - noise
+        )
+        blank = self._tokens(history, encoded, torch.zeros_like(target), time, LAST_SEEN)
         return flow + self.next_frame_weight * functional.mse_loss(self.next_head(blank), following)
 
     def _encoded(self, actions: Tensor) -> Tensor:
@@ -116,15 +126,15 @@ class WorldModel(nn.Module):
             x = x + mlp(norm(x))
         return x
 
-    def _tokens(self, history: Tensor, actions: Tensor, point: Tensor, time: Tensor, frame: int) -> Tensor:
+    def _tokens(self, history: Tensor, actions: Tensor, point: Tensor, time: Tensor, frame: slice) -> Tensor:
         angles = time[:, None] * self.frequencies
         condition = self.time(torch.cat([angles.sin(), angles.cos()], dim=1)) + self.pool(actions.mean(dim=1))
         modulation = self.modulation(functional.silu(condition)).view(len(time), 14, 1, 1, -1).transpose(0, 1)
-        x = self.stem(torch.cat([history[:, 0], point], dim=1)) + (self.times + self.rows + self.columns)
-        x = x.flatten(2, 3)
+        positions = torch.cat(torch.broadcast_tensors(self.times, self.rows, self.columns), dim=-1)
+        x = (self.stem(torch.cat([history[:, 0], point], dim=1)) + positions).flatten(2, 3)
         for block in self.blocks:
-            x = block(x, actions, modulation)
-        x = torch.addcmul(modulation[12], norm(x[:, frame, None]), 1 + modulation[13])
+            x = block(x, actions, modulation, frame if block is self.blocks[-1] else slice(None))
+        x = torch.addcmul(modulation[12], norm(x), 1 + modulation[13])
         return x.unflatten(2, point.shape[2:4])
 
 
@@ -149,7 +159,10 @@ class Trunk(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         pixels = (images.permute(0, 3, 1, 2) / 255 - self.mean) / self.deviation
         states = self.model(pixels, output_hidden_states=True).hidden_states
-        features = torch.cat([states[n][:, 1 + self.shape.registers :] for n in self.shape.blocks], dim=-1)
+        tapped = [states[number][:, 1 + self.shape.registers :] for number in self.shape.blocks]
+        features = torch.cat(
+            list(map(self.model.layernorm, tapped)) if self.shape.final_norm else tapped, dim=-1
+        )
         return functional.normalize(features, dim=-1).unflatten(1, (self.shape.grid, -1))
 
 

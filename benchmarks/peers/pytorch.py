@@ -14,6 +14,7 @@ import torch
 
 from fdjax.bench.timing import Timing, race
 from fdjax.bench.workloads import Rig
+from fdjax.cluster.devices import default_precision
 from fdjax.data.episodes import Dataset
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.encoders.dinov2 import TrunkShape
@@ -84,7 +85,7 @@ def scorer(setup: Setup) -> Iterator[Line]:
 
 def train_step(setup: Setup) -> Iterator[Line]:
     batch = 8 if GPU else 1
-    rig = setup.rig("paper", batch)
+    rig = setup.rig("paper", batch, train_resident_gb=0.1)
     ours, recipe, inputs = rig.train, rig.run.settings.train, windows(rig)
 
     def steps(model: torch.nn.Module, optimiser: torch.optim.Optimizer) -> None:
@@ -110,7 +111,7 @@ def train_step(setup: Setup) -> Iterator[Line]:
 def trunk(setup: Setup) -> Iterator[Line]:
     for config in ("base",) if GPU else ("small", "base", "paper"):
         batch = 128 if GPU else 8
-        rig = setup.rig(config, batch)
+        rig = setup.rig(config, batch, compute_precision=default_precision())
         shape, images = TrunkShape.of(rig.run.record.trunk), torch.tensor(rig.frames, device=DEVICE)
         peers = variants(partial(published.Trunk, shape))
         works = {"fdjax": rig.trunk.call} | {name: inferring(model, images) for name, model in peers.items()}

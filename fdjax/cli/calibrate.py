@@ -28,6 +28,8 @@ class Calibrate:
     """Leave out the perturbed rollouts of a contrast set."""
     allow_blind: bool = False
     """Store a threshold even if injected faults show it to be blind."""
+    allow_mismatch: bool = False
+    """Calibrate even if a camera or a joint is broken, or is not as in training."""
     episodes: EpisodeIds = None
     plugins: PluginNames = ()
 
@@ -44,6 +46,7 @@ class Calibrate:
             band=self.band if self.band or self.constant else None,
             unperturbed=self.unperturbed,
             allow_blind=self.allow_blind,
+            allow_mismatch=self.allow_mismatch,
             episodes=self.episodes,
             overrides=overrides,
             plugins=self.plugins,

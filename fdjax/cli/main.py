@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import NoReturn
 
 import tyro
 
@@ -17,6 +18,7 @@ from fdjax.cli import (
     evaluate,
     export,
     inspect,
+    interrupt,
     probes,
     progress,
     settings,
@@ -93,6 +95,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         return 2
     except KeyboardInterrupt:
-        print("fdjax: interrupted. The same command takes up the work again.", file=sys.stderr)
-        return 130
+        print(interrupt.MESSAGE, file=sys.stderr)
+        return interrupt.STATUS
     return 0
+
+
+def run() -> NoReturn:
+    interrupt.run_interruptibly(main)

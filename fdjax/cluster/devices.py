@@ -80,6 +80,7 @@ def _mesh(devices: Sequence[Any]) -> Mesh:
         compilation_cache.reset_cache()
     elif jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     return Mesh(devices, (AXIS,), axis_types=(AxisType.Auto,))
 
 

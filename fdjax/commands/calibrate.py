@@ -8,9 +8,11 @@ import numpy as np
 from scipy.special import betaincinv
 
 from fdjax.commands.coverage import Coverage, coverage_of, culprits
+from fdjax.commands.soundness import check_sound
 from fdjax.config.loading import Overrides
 from fdjax.data.demonstrations import without_demonstrations
 from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.interventions import intervention
 from fdjax.data.labels import LabelsLike, own_label, read_labels
 from fdjax.data.rollouts import is_perturbed
 from fdjax.data.selection import Episodes
@@ -28,6 +30,7 @@ from fdjax.runtime.score.conformal import (
     conformal_rank,
     episodes_needed,
 )
+from fdjax.scoring.compatibility import rig_of
 from fdjax.scoring.scorer import Scorer
 
 _log = logging.getLogger(__name__)
@@ -64,6 +67,7 @@ def calibrate(
     band: bool | None = None,
     unperturbed: bool = False,
     allow_blind: bool = False,
+    allow_mismatch: bool = False,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
     plugins: Plugins = (),
@@ -72,7 +76,8 @@ def calibrate(
 
     The successes come from `labels`, from the dataset's own labels, or from `all_successful`. A `band` is the
     default for a probe alone. `unperturbed` leaves out the perturbed rollouts of a contrast set. A
-    threshold that injected faults show to be blind is refused, unless `allow_blind`.
+    threshold that injected faults show to be blind is refused, unless `allow_blind`. So are rollouts whose
+    camera or joints are broken or not as in training, unless `allow_mismatch`.
     """
     check_alpha(alpha)
     scorer = Scorer(RunFolder.open(run, overrides, plugins))
@@ -85,7 +90,7 @@ def calibrate(
         groups[episode.meta.task if per_task else ANY_TASK].append(episode.meta.family or fingerprint)
     for task, families in groups.items():
         check_enough(families, task, alpha, band, "different successes", "Record more, or raise --alpha.")
-    record, result = fit_calibration(scorer, recordings, alpha, band, per_task, allow_blind)
+    record, result = fit_calibration(scorer, recordings, alpha, band, per_task, allow_blind, allow_mismatch)
     store_calibration(scorer.run, record)
     return result
 
@@ -97,6 +102,7 @@ def fit_calibration(
     band: bool,
     per_task: bool,
     allow_blind: bool,
+    allow_mismatch: bool,
 ) -> tuple[CalibrationRecord, Calibrated]:
     """From successes by their fingerprints."""
     scored = []
@@ -108,8 +114,10 @@ def fit_calibration(
             raise _unusable(meta.index, "its score is not finite")
         levels = result.curve.channels if result.curve.pooled else {}
         scored.append(Success(meta.index, meta.task, meta.family or fingerprint, result.curve.scores, levels))
+    if scorer.camera and not allow_mismatch:
+        check_sound(scorer.camera, list(recordings.values()))
     calibration, groups = Calibration.fit(scored, alpha, band, per_task), by_task(scored, per_task)
-    coverage = None
+    coverage, dataset = None, next(iter(recordings.values())).dataset
     if scorer.camera and scorer.camera.readout.pooled:
         coverage = coverage_of(scorer.camera, list(recordings.values()), scored, calibration)
         if coverage.blind and not allow_blind:
@@ -124,7 +132,8 @@ def fit_calibration(
         scales=scorer.camera.readout.scales if scorer.camera else None,
         calibration=calibration,
         episodes=tuple(Recording.of(episode, fingerprint) for fingerprint, episode in recordings.items()),
-        source=next(iter(recordings.values())).dataset.location,
+        source=dataset.location,
+        rig=rig_of(scorer.camera.run, dataset) if scorer.camera else None,
         sweep={task: _swept_heights(group, band) for task, group in groups.items()},
         caught=dict(coverage.caught) if coverage else {},
         blind=coverage is not None and coverage.blind,
@@ -137,6 +146,9 @@ def successes(episodes: Sequence[Episode], file: LabelsLike | None, all_successf
     if all_successful and file is not None:
         raise UserError("Give --labels or --all-successful, not both.")
     if all_successful:
+        if helped := [episode.meta.index for episode in episodes if intervention(episode) is not None]:
+            _log.warning("Leaving out the episodes %s, in which a person took over.", helped)
+        episodes = [episode for episode in episodes if episode.meta.index not in helped]
         failed = [
             episode.meta.index for episode in episodes if (label := own_label(episode)) and not label.success
         ]

@@ -80,6 +80,8 @@ def export_bundle(
     if scorer.camera:
         spec, parts, states = camera_parts(scorer.camera)
         files |= states
+        rigs, asked = scorer.camera.run.record.rigs, opened.settings.data.rig
+        spec = replace(spec, rig=rigs.get((stored and stored.rig if asked == "auto" else asked) or ""))
     manifest = Manifest(
         version=version("fdjax"),
         detector=conditions_digest(scorer.made_with),
@@ -110,7 +112,9 @@ def _float32_calibration(
         return exact
     _log.info("The threshold was made in bfloat16. Making it again in float32, from the same episodes.")
     episodes, rule = _episodes(scorer, own, dataset), own.calibration
-    remade = fit_calibration(scorer, episodes, rule.alpha, rule.band, rule.per_task, allow_blind=True)[0]
+    remade = fit_calibration(
+        scorer, episodes, rule.alpha, rule.band, rule.per_task, allow_blind=True, allow_mismatch=True
+    )[0]
     if exact is None:
         store_calibration(run, remade)
     else:

@@ -11,11 +11,11 @@ from fdjax.config.settings import Settings
 from fdjax.data.collection import check_views, objection
 from fdjax.data.episodes import Dataset, DatasetLike, Episode, source_of
 from fdjax.data.formats.curation import WRIST, read_judgments
-from fdjax.data.formats.lerobot_reader import LeRobotReader
+from fdjax.data.formats.lerobot_reader import UNREADABLE_LIST, LeRobotReader
 from fdjax.data.inspection.contact_sheet import check_sheet_path, write_contact_sheet
-from fdjax.data.inspection.examination import Findings, Problem, examine
+from fdjax.data.inspection.examination import Findings, Problem, compare, examine
 from fdjax.data.inspection.summary import Inspection, summarise
-from fdjax.data.labels import LabelsLike, labels_name, read_labels
+from fdjax.data.labels import LabelsLike, failure, labels_name, read_labels
 from fdjax.data.members import Member, find_members
 from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError, UserError
@@ -138,7 +138,7 @@ class _Inspector:
         except UserError as error:
             problems.append(Problem("error", str(error).rstrip("."), dataset.name))
         named = self._settings.data.cameras or self._settings.data.features
-        views = [dataset.view_key(name) for name in named] or dataset.cameras
+        views = [dataset.view_key(name) for name in named] or dataset.colour_cameras
         chosen = dataset.episodes(self._selection)
         given = read_labels(chosen, labels) if labels is not None else None
         judgments = read_judgments(dataset.source) if dataset.settings.use_judgments else None
@@ -149,10 +149,10 @@ class _Inspector:
             min(cores(), _MAX_THREADS),
         )
         found = list(track(examined, "Inspecting episodes", len(chosen)) if alone else examined)
+        compare(found)
         for item in found:
             item.label = given[item.episode.meta.index] if given else item.label
-            failed = item.label and not item.label.success
-            item.objection = "it is labelled a failure" if failed else objection(item.episode, judgments)
+            item.objection = failure(item.episode, item.label) or objection(item.episode, judgments)
             self._note_duplicate(item)
         if self._selection is None and dataset.action_columns:
             problems += self._repeats_in_other_splits(dataset, views)
@@ -194,6 +194,8 @@ class _Inspector:
 
 def _miscounts(dataset: Dataset) -> Iterator[Problem]:
     if isinstance(reader := dataset.reader, LeRobotReader):
+        for name in reader.unreadable_lists:
+            yield Problem("warning", f"{name} {UNREADABLE_LIST}", dataset.name, file=name)
         stated, listed = reader.declared.total_episodes, len(reader.ids)
         if stated not in (None, listed):
             message = f"meta/info.json counts {stated} episodes, but {listed} are listed. Only those are read"

@@ -37,6 +37,7 @@ from fdjax.stages.embedding import Embedding
 from fdjax.stages.obstruction_stage import fit_obstruction
 from fdjax.stages.plan import plan_run, with_parts
 from fdjax.stages.pose_stage import fit_pose_model, lacks_pose_model
+from fdjax.stages.screening import screened
 from fdjax.stages.selection import Selection
 from fdjax.stages.vae_stage import fit_vae
 from fdjax.storage import mirror
@@ -108,6 +109,7 @@ def _train_camera_model(
         embedding = Embedding(Encoder(run))
         selection = fit_vae(embedding, plan)
         selection = embedding.embed(selection)
+        selection = selection if finished else screened(embedding.encoder.decoder, selection)
         detector = None if finished else fit_detector(embedding, selection, parent)
         if lacks_pose:
             fit_pose_model(embedding, selection)

@@ -17,6 +17,8 @@ def _unset(value: object) -> object:
 
 Columns = Annotated[str, BeforeValidator(_joined)]
 
+TYPICAL = "typical"
+
 READING = (
     "reader",
     "action_column",
@@ -54,6 +56,8 @@ class DataSettings(Section):
     """Commands per model step."""
     rigs: Literal["auto", "one", "many"] = "auto"
     """Whether the datasets are of one rig, or each gets its own statistics. auto: many in a collection."""
+    rig: str = "auto"
+    """Which of a run's many rigs a dataset is scored as: auto, typical, or a training dataset's name."""
     demonstrations: str = Field("", pattern=r"^$|^[^=]*[^=\s][^=]*=.*\S.*$")
     """COLUMN=VALUE in the episodes table. Training takes these episodes; calibrate and evaluate, the rest."""
     policy_column: str = ""

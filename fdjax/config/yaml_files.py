@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from fdjax.errors import UserError
-from fdjax.storage.files import read_text
+from fdjax.storage.files import read_typed_text
 
 _MAX_FILE_BYTES = 1_000_000
 _MAX_VALUES = 100_000
@@ -55,7 +55,7 @@ _Loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value))
 def read_yaml(path: Path) -> dict[Any, Any]:
     if path.is_file() and path.stat().st_size > _MAX_FILE_BYTES:
         raise UserError(f"{path} is over 1 MB, the limit for a YAML file. Check the path.")
-    text = read_text(path)
+    text = read_typed_text(path)
     try:
         tree = yaml.load(text, _Loader) or {}
     except (yaml.YAMLError, ValueError, RecursionError) as error:

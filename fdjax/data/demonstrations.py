@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from fdjax.data.episodes import Episode
+from fdjax.data.interventions import is_teleoperated
 from fdjax.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -32,8 +33,10 @@ def check_demonstrations(episodes: Sequence[Episode]) -> None:
 
 def without_demonstrations(episodes: Sequence[Episode]) -> list[Episode]:
     """A threshold and a detection rate are a policy's. A person's episodes would distort both."""
-    rollouts = [episode for episode in episodes if not is_demonstration(episode)]
-    rule = episodes[0].dataset.settings.demonstrations
+    rollouts = [
+        episode for episode in episodes if not (is_demonstration(episode) or is_teleoperated(episode))
+    ]
+    rule = episodes[0].dataset.settings.demonstrations or "a person drove throughout"
     if not rollouts:
         raise UserError(
             f"All of these episodes are demonstrations ({rule}). Choose a policy's rollouts, or pass "

@@ -37,7 +37,7 @@ from fdjax.data.selection import (
 )
 from fdjax.errors import EpisodeError, UserError
 from fdjax.runtime.plugins import Plugins, add_plugins
-from fdjax.storage.files import digest
+from fdjax.storage.files import check_downloaded, digest
 from fdjax.storage.sources import Folder, Source, open_source
 
 _log = logging.getLogger(__name__)
@@ -50,6 +50,9 @@ class Rows:
     frame_index: Int[np.ndarray, "row"]
     actions: Float[np.ndarray, "row action"]
     states: Float[np.ndarray, "row joint"]
+
+    def at(self, rows: Sequence[int]) -> "Rows":
+        return Rows(self.frame_index[rows], self.actions[rows], self.states[rows])
 
 
 class Dataset:
@@ -159,7 +162,9 @@ class Dataset:
 
     @property
     def colour_cameras(self) -> list[str]:
-        return [key for key in self.cameras if not self.info.features[key].is_depth]
+        return [
+            key for key in self.cameras if not (self.info.features[key].is_depth or key.endswith("_depth"))
+        ]
 
     @cached_property
     def wrists(self) -> list[str]:
@@ -328,6 +333,7 @@ class Episode:
         try:
             stored = np.load(path, mmap_mode="r")
         except (OSError, ValueError, EOFError):
+            check_downloaded(path)
             stored = None
         if not isinstance(stored, np.ndarray) or stored.dtype.kind not in "fiub":
             raise EpisodeError(f"{path} is missing or is not a NumPy array of numbers")

@@ -1,4 +1,4 @@
-"""Which episodes succeeded: from a CSV as a spreadsheet saves it, a mapping, or the dataset's own columns."""
+"""Which episodes succeeded: from a spreadsheet or its CSV, a mapping, or the dataset's own columns."""
 
 import logging
 import os
@@ -8,13 +8,30 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.interventions import intervention, is_teleoperated
 from fdjax.data.spreadsheets import cell_text, integer, is_blank, outcome, read_sheet
 from fdjax.errors import EpisodeError, UserError
 
 _log = logging.getLogger(__name__)
 
-_EPISODE_COLUMNS = ("success", "success_class", "is_episode_successful")
-_FRAME_COLUMNS = ("is_episode_successful", "next.success")
+_EPISODE_COLUMNS = ("success", "success_class", "is_episode_successful", "is_success")
+_MOMENT_COLUMNS = (
+    "next.success",
+    "success",
+    "is_success",
+    "next.is_success",
+    "info.is_success",
+    "info.success",
+)
+"""In each row. They mark the moment of success."""
+_FRAME_COLUMNS = ("is_episode_successful", *_MOMENT_COLUMNS)
+_OTHER_HEADINGS = {
+    "episode_index": ("episode", "episode_id", "episode_idx", "episode_number"),
+    "success": ("is_success", "successful", "succeeded", "outcome"),
+    "onset_frame": ("onset", "onset_index", "onset_frame_index", "failure_onset", "failure_frame"),
+    "category": ("failure_category",),
+    "mode": ("failure_mode",),
+}
 _DETAILS = ("onset_frame", "category", "mode")
 
 _ever_succeeds: WeakKeyDictionary[Dataset, bool] = WeakKeyDictionary()
@@ -50,7 +67,23 @@ def read_labels(episodes: Sequence[Episode], given: LabelsLike | None) -> dict[i
             f"{origin} has no label for {len(missing)} of the episodes, such as "
             f"{missing[:10]}. Label them, or leave them out with --episodes."
         )
-    return {episode.meta.index: labels[episode.meta.index] for episode in episodes}
+    return {episode.meta.index: _unaided(episode, labels[episode.meta.index]) for episode in episodes}
+
+
+def failure(episode: Episode, label: Label | None) -> str | None:
+    """Why it is no demonstration, if it is none."""
+    if _taken_over(episode) is not None:
+        return "a person took over from the policy (an intervention)"
+    return "it is labelled a failure" if label and not label.success else None
+
+
+def _unaided(episode: Episode, label: Label) -> Label:
+    """What a person finished is no success of the policy. Its failure began at some time before."""
+    return Label(False, mode="intervention") if label.success and _taken_over(episode) is not None else label
+
+
+def _taken_over(episode: Episode) -> int | None:
+    return None if is_teleoperated(episode) else intervention(episode)
 
 
 def labels_name(labels: LabelsLike) -> str:
@@ -70,9 +103,9 @@ def own_label(episode: Episode) -> Label | None:
             if _fault(episode):
                 return None
             raise UserError(f"The label of {episode} cannot be read: {error}. Repair it.") from None
-        if column == "next.success" and not cells["success"] and not _next_success_is_used(episode.dataset):
+        if column in _MOMENT_COLUMNS and not cells["success"] and not _is_used(episode.dataset, column):
             return None
-    return _label(cells, episode.meta.length, f"The episodes table, {episode}")
+    return _unaided(episode, _label(cells, episode.meta.length, f"The episodes table, {episode}"))
 
 
 def label_column(episode: Episode) -> str | None:
@@ -83,27 +116,27 @@ def label_column(episode: Episode) -> str | None:
 
 
 def _frame_outcome(episode: Episode, column: str) -> bool:
-    """`next.success` marks the moment of success. The other column's last word counts."""
+    """Any moment of success counts. Of the other column, the last word does."""
     texts = [cell_text(cell) for cell in episode.column(column).to_pylist()]
     rows = {text: row for row, text in enumerate(texts)}
     found = {text: outcome(text, column, f"Row {row} of {episode}") for text, row in rows.items()}
-    return any(found.values()) if column == "next.success" else found[texts[-1]]
+    return any(found.values()) if column in _MOMENT_COLUMNS else found[texts[-1]]
 
 
-def _next_success_is_used(dataset: Dataset) -> bool:
+def _is_used(dataset: Dataset, column: str) -> bool:
     """Converters add the column to demonstrations and leave it false."""
     if dataset not in _ever_succeeds:
         _ever_succeeds[dataset] = any(
-            _reaches_success(dataset.episode(index)) for index in dataset.reader.ids
+            _reaches_success(dataset.episode(index), column) for index in dataset.reader.ids
         )
         if not _ever_succeeds[dataset]:
-            _log.warning("next.success is never true in %s, so it is not taken for a label.", dataset)
+            _log.warning("%s is never true in %s, so it is not taken for a label.", column, dataset)
     return _ever_succeeds[dataset]
 
 
-def _reaches_success(episode: Episode) -> bool:
+def _reaches_success(episode: Episode, column: str) -> bool:
     try:
-        return _frame_outcome(episode, "next.success")
+        return _frame_outcome(episode, column)
     except EpisodeError:
         return False
 
@@ -126,7 +159,18 @@ def _entries(given: LabelsLike) -> Iterator[tuple[str, Mapping[str, str]]]:
             }
             yield f"labels[{cell_text(key)}]", {name: cell_text(cell) for name, cell in cells.items()}
     elif isinstance(given, str | os.PathLike):
-        sheet = read_sheet(Path(given), ("episode_index", "success"), ("success_class", *_DETAILS))
+        sheet = read_sheet(
+            Path(given),
+            ("episode_index", "success"),
+            ("success_class", *_DETAILS),
+            other_headings=_OTHER_HEADINGS,
+        )
+        if "onset_frame" not in sheet.names and (
+            unclear := [name for name in sheet.names if "onset" in name]
+        ):
+            raise UserError(
+                f"{given} has the column {unclear[0]}. Give an onset as a frame number, under onset_frame."
+            )
         for line, row in sheet.rows:
             yield f"{Path(given)}, line {line}", dict(zip(sheet.names, row, strict=True))
     else:

@@ -1,16 +1,16 @@
 """Many rigs of one kind of robot, each with its own offsets and units, brought to a common one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fdjax.data.robot import describe_actions
 from fdjax.runtime.score.robot import RobotSpec, other_units, plain_names
-from fdjax.runtime.score.trajectory import Motion
 
 _STATISTICS = ("action_scale", "state_mean", "state_scale", "action_size", "state_size")
+_SAME_RIG = 1.0
 
 
 def typical_robot(rigs: Sequence[RobotSpec]) -> RobotSpec:
@@ -39,18 +39,16 @@ def unlike(rig: RobotSpec, other: RobotSpec) -> str:
     return ""
 
 
-def normalised(motion: Motion, rig: RobotSpec, typical: RobotSpec) -> Motion:
-    """As the typical robot would have recorded it. A target and its joint move together."""
-    action_gain = np.divide(typical.action_scale, rig.action_scale, dtype=np.float32)
-    state_gain = np.divide(typical.state_scale, rig.state_scale, dtype=np.float32)
-    state_gain[[joint for joint in rig.anchors if joint is not None]] = action_gain[rig.absolute]
-    state_shift = np.subtract(typical.state_mean, state_gain * rig.state_mean, dtype=np.float32)
-    action_shift = rig.origins(state_shift[None])[0]
-    return Motion(
-        motion.commands * action_gain + action_shift,
-        motion.origins * action_gain + action_shift,
-        motion.states * state_gain + state_shift,
-    )
+def nearest_rig(own: RobotSpec, rigs: Mapping[str, RobotSpec], typical: RobotSpec) -> str | None:
+    """The one whose joints lie and spread as these do. None if none is near, or the typical is nearer."""
+
+    def distance(rig: RobotSpec) -> float:
+        shift = np.subtract(own.state_mean, rig.state_mean) / np.array(rig.state_scale)
+        return float(np.sqrt(np.mean(shift**2 + np.log(np.divide(own.state_scale, rig.state_scale)) ** 2)))
+
+    alike = {name: distance(rig) for name, rig in rigs.items() if len(rig.state_mean) == len(own.state_mean)}
+    nearest = min(alike, key=alike.__getitem__, default=None)
+    return nearest if nearest and alike[nearest] < min(_SAME_RIG, distance(typical)) else None
 
 
 def _kind(rig: RobotSpec) -> tuple[object, ...]:

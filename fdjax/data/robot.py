@@ -11,6 +11,7 @@ from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset, Episode, Rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.runtime.score.actions import frames_at_rate
+from fdjax.runtime.score.joint_map import unwrapped
 from fdjax.runtime.score.robot import RobotSpec, origins_of, other_units, plain_names
 
 _SAMPLE_EPISODES = 200
@@ -20,6 +21,10 @@ _VELOCITY_NAME = re.compile(r"(^|[._ ])(vel|velocity|speed|delta)($|[._ 0-9])", 
 _MIN_SCALE_SHARE = 0.25
 _RATE_TOLERANCE = 0.98
 _SWITCH_VALUES = 2
+_TRACKING_ERROR = 0.5
+_TURNS = (2 * np.pi, 360.0, 4096.0)
+"""In radians, degrees and a Feetech encoder's ticks."""
+_WRAP_SHARE = 0.9
 
 
 def describe_actions(robot: RobotSpec) -> str:
@@ -55,9 +60,11 @@ def check_robot(robot: RobotSpec, episodes: Sequence[Episode], at_most: int = _S
                 f"training had {len(size)} ({_listing(known)}). Use data from the same robot, in the "
                 "same order."
             )
-    _check_units(dataset, "state", _size(states), np.array(robot.state_size), positions=True)
+    _check_units(dataset, "state", usual_size(states), np.array(robot.state_size), positions=True)
     for kind, positions in ((robot.absolute, True), (~robot.absolute, False)):
-        _check_units(dataset, "action", _size(actions)[kind], np.array(robot.action_size)[kind], positions)
+        _check_units(
+            dataset, "action", usual_size(actions)[kind], np.array(robot.action_size)[kind], positions
+        )
 
 
 def _check_units(
@@ -85,6 +92,7 @@ def describe_robot(episodes: Sequence[Episode], settings: DataSettings, horizon:
     sample = _sample(episodes)
     widths = [(rows.actions.shape[1], rows.states.shape[1]) for _, rows in sample]
     sample = [item for item, width in zip(sample, widths, strict=True) if width == widths[0]]
+    sample, periods = _unwrapped(sample, settings.action_kind)
     actions, states = _pooled(sample)
     anchors = _find_anchors(dataset, actions, states, settings.action_kind)
     relative = []
@@ -106,9 +114,44 @@ def describe_robot(episodes: Sequence[Episode], settings: DataSettings, horizon:
         action_scale=_floored(np.sqrt(np.square(np.concatenate(relative), dtype=np.float64).mean(axis=0))),
         state_mean=tuple(states.mean(axis=0).tolist()),
         state_scale=_floored(states.std(axis=0)),
-        action_size=tuple(_size(actions).tolist()),
-        state_size=tuple(_size(states).tolist()),
+        action_size=tuple(usual_size(actions).tolist()),
+        state_size=tuple(usual_size(states).tolist()),
+        periods=periods,
     )
+
+
+def wraps(states: Float[np.ndarray, "row joint"]) -> Float[np.ndarray, "joint"]:
+    """A full turn, for each joint that leaps from one end of its range to the other; 0 for the rest.
+
+    The first row does not count: some recorders store the last episode's final state there.
+    """
+    leaps, ranges = np.abs(np.diff(states[1:], axis=0)).max(axis=0, initial=0), np.ptp(states, axis=0)
+    periods = np.zeros(states.shape[1])
+    for turn in _TURNS:
+        periods[(leaps > _WRAP_SHARE * turn) & (ranges <= 1.001 * turn)] = turn
+    return periods
+
+
+def _unwrapped(
+    sample: Sequence[tuple[Episode, Rows]], kind: str
+) -> tuple[list[tuple[Episode, Rows]], tuple[float, ...]]:
+    periods = np.max([wraps(rows.states) for _, rows in sample], axis=0)
+    if not periods.any():
+        return list(sample), ()
+    actions, states = _pooled(sample)
+    turns = np.exp(2j * np.pi * states / np.where(periods > 0, periods, 1)).mean(axis=0)
+    centres = np.angle(turns) * periods / (2 * np.pi)
+    anchors = _find_anchors(sample[0][0].dataset, actions, states, kind)
+    targets = origins_of(anchors, np.stack([centres, periods]))
+    return [
+        (
+            episode,
+            Rows(
+                rows.frame_index, unwrapped(rows.actions, *targets), unwrapped(rows.states, centres, periods)
+            ),
+        )
+        for episode, rows in sample
+    ], tuple(periods.tolist())
 
 
 def _find_anchors(
@@ -122,6 +165,8 @@ def _find_anchors(
         return (None,) * count
     wanted, measured = plain_names(dataset.action_names), plain_names(dataset.state_names)
     pairs = {index: measured.index(name) for index, name in enumerate(wanted) if name in measured}
+    if not pairs and count != states.shape[1]:
+        pairs = _followed(actions, states)
     if not pairs and (count == states.shape[1] or (kind == "absolute" and count < states.shape[1])):
         pairs = {index: index for index in range(count)}
     if kind == "absolute" and not pairs:
@@ -140,6 +185,17 @@ def _find_anchors(
         ):
             pairs = {}
     return tuple(pairs.get(index) for index in range(count))
+
+
+def _followed(
+    actions: Float[np.ndarray, "row action"], states: Float[np.ndarray, "row joint"]
+) -> dict[int, int]:
+    """Each action with the joint that stays close to it, where neither names nor places pair them."""
+    errors = np.stack([np.median(np.abs(states - column[:, None]), axis=0) for column in actions.T])
+    errors = np.where(np.ptp(actions, axis=0)[:, None] > 0, errors / (states.std(axis=0) + 1e-12), np.inf)
+    pairs = {action: int(row.argmin()) for action, row in enumerate(errors) if row.min() < _TRACKING_ERROR}
+    pairs = {action: joint for action, joint in pairs.items() if errors[:, joint].argmin() == action}
+    return pairs if 2 * len(pairs) >= min(errors.shape) else {}
 
 
 def _sample(episodes: Sequence[Episode], at_most: int = _SAMPLE_EPISODES) -> list[tuple[Episode, Rows]]:
@@ -166,7 +222,7 @@ def _thinned(values: Float[np.ndarray, "row joint"]) -> Float[np.ndarray, "kept 
     return values[:: len(values) // _SAMPLE_ROWS + 1]
 
 
-def _size(values: Float[np.ndarray, "row joint"]) -> Float[np.ndarray, "joint"]:
+def usual_size(values: Float[np.ndarray, "row joint"]) -> Float[np.ndarray, "joint"]:
     return np.quantile(np.abs(values), 0.98, axis=0)
 
 

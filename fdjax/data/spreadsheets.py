@@ -1,17 +1,20 @@
-"""CSV files as a spreadsheet saves them, and the values that people type into their cells."""
+"""Workbooks, CSV files as a spreadsheet saves them, and the values that people type into their cells."""
 
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from python_calamine import CalamineError, CalamineWorkbook
+
 from fdjax.errors import UserError
-from fdjax.storage.files import read_text
+from fdjax.storage.files import read_typed_text
 
 _SUCCESS = {"1", "true", "t", "yes", "y", "success", "successful", "succeeded", "pass", "passed"}
 _FAILURE = {"0", "false", "f", "no", "n", "failure", "fail", "failed", "unsuccessful", "suboptimal"}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _BLANK = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
 
 
@@ -24,13 +27,22 @@ class Sheet(NamedTuple):
     """The filled rows, each with its line number and a cell for every name."""
 
 
-def read_sheet(path: Path, required: Sequence[str], optional: Sequence[str] = (), max_mb: int = 50) -> Sheet:
-    """The header is the first row with all the `required` names, and it shows the delimiter."""
+def read_sheet(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    max_mb: int = 50,
+    other_headings: Mapping[str, Sequence[str]] = {},
+) -> Sheet:
+    """The header is the first row with all the `required` names, and it shows the delimiter.
+
+    A name that the header lacks may stand there under one of its `other_headings`.
+    """
     if path.is_file() and path.stat().st_size > max_mb * 1_000_000:
         raise UserError(f"{path} is over {max_mb} MB, the limit for such a file. Check the path.")
-    text = read_text(path)
+    text = _workbook_as_csv(path) if path.suffix.lower() in _WORKBOOKS else read_typed_text(path)
     for delimiter in ",;\t|":
-        if (sheet := _parse(path, text, delimiter, required)) is None:
+        if (sheet := _parse(path, text, delimiter, required, other_headings)) is None:
             continue
         if twice := [name for name in (*required, *optional) if sheet.names.count(name) > 1]:
             raise UserError(f"{path} has two columns named {twice[0]}. Keep one.")
@@ -74,14 +86,37 @@ def _written_out(text: str) -> str:
     return match[1] + match[2][:places]
 
 
-def _parse(path: Path, text: str, delimiter: str, required: Sequence[str]) -> Sheet | None:
-    lines = io.StringIO(text)
+def _workbook_as_csv(path: Path) -> str:
+    """Its first sheet."""
+    try:
+        rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python(skip_empty_area=False)
+    except (CalamineError, OSError) as error:
+        raise UserError(f"Cannot read {path} as a workbook ({error}). Save it again, or as CSV.") from None
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row] for row in rows
+    )
+    return text.getvalue()
+
+
+def _parse(
+    path: Path,
+    text: str,
+    delimiter: str,
+    required: Sequence[str],
+    other_headings: Mapping[str, Sequence[str]],
+) -> Sheet | None:
+    lines = io.StringIO(text, newline=None)
     # Line by line, so that a stray quote in a title cannot swallow the header.
     for first, line in enumerate(lines, start=1):  # noqa: B007
         header = next(
             csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
         )
         names = [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in header]
+        absent = {
+            other: name for name, others in other_headings.items() if name not in names for other in others
+        }
+        names = [absent.get(name, name) for name in names]
         if set(required) <= set(names):
             break
     else:

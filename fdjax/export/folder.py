@@ -8,22 +8,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fdjax.errors import UserError
-from fdjax.runtime.bundle.folder import MANIFEST, RECORDS, read_manifest
+from fdjax.runtime.bundle.folder import MANIFEST, RECORDS, read_manifest, sha256
 from fdjax.storage.files import PARTIAL_SUFFIX
 
 
-def check_replaceable(out: Path) -> set[str]:
-    """Refuse all but a new folder, an empty one or a bundle. Gives the names that an export wrote there."""
+def check_replaceable(out: Path) -> dict[str, str]:
+    """Refuse all but a new folder, an empty one or a bundle. Gives the digest of each exported file."""
     if not out.exists() and _previous(out).is_dir():
         # An export was killed between its two renames.
         _previous(out).rename(out)
     if out.is_file():
         raise UserError(f"{out} is a file. Give --out a new folder.")
     if not out.exists() or not any(out.iterdir()):
-        return set()
+        return {}
     try:
-        return {MANIFEST, *(name.split("/")[0] for name in read_manifest(out)["files"])} - {RECORDS}
-    except (UserError, KeyError):
+        return dict(read_manifest(out)["files"])
+    except (UserError, KeyError, TypeError, ValueError):
         keep = f", and copy {out / RECORDS} into it" if (out / RECORDS).is_dir() else ""
         raise UserError(
             f"{out} is not empty, and is not a bundle that fdjax can replace. Give --out a new folder{keep}."
@@ -39,8 +39,8 @@ def replacing(out: Path) -> Iterator[Path]:
         yield partial
         exported = check_replaceable(out)
         for entry in out.iterdir() if out.exists() else ():
-            if entry.name not in exported:
-                _carry(entry, partial / entry.name)
+            if entry.name != MANIFEST:
+                _keep_users(entry, partial / entry.name, entry.name, exported)
         _flush(partial)
         shutil.rmtree(_previous(out), ignore_errors=True)
         if out.exists():
@@ -53,9 +53,24 @@ def replacing(out: Path) -> Iterator[Path]:
             _previous(out).rename(out)
 
 
+def _keep_users(source: Path, target: Path, name: str, exported: dict[str, str]) -> None:
+    """All that no export wrote. Code that was edited is kept beside its replacement."""
+    if source.is_dir() and any(each.startswith(f"{name}/") for each in exported):
+        for entry in source.iterdir():
+            if entry.name != "__pycache__":
+                _keep_users(entry, target / entry.name, f"{name}/{entry.name}", exported)
+    elif name not in exported:
+        _carry(source, target)
+    elif source.suffix != ".safetensors" and (edited := sha256(source)) != exported[name]:
+        kept = f"{source.name}.edited-{edited[:8]}"
+        if not source.with_name(kept).exists():
+            _carry(source, target.with_name(kept))
+
+
 def _carry(source: Path, target: Path) -> None:
     if target.exists():
         raise UserError(f"{source} is not the bundle's, and the new bundle needs that name. Move it away.")
+    target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_dir() and not source.is_symlink():
         shutil.copytree(source, target, symlinks=True)
     else:

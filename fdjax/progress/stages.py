@@ -24,13 +24,14 @@ from fdjax.progress.gripper import Grippers, gripper_stages
 from fdjax.progress.labelled import LabelledEpisode, embed_ahead, usable, with_outcomes
 from fdjax.progress.proposal import Proposal, TaskStages, read_proposal
 from fdjax.progress.space import Examples, Walk, points_of, subgoal_distances
-from fdjax.progress.table_files import check_replaceable, write_table
+from fdjax.progress.table_files import check_table_name, write_table
 from fdjax.progress.tables import stage_table
 from fdjax.runs.folder import RunFolder, RunLike
 from fdjax.runtime.plugins import Plugins, add_plugins
 from fdjax.runtime.score.trajectory import Motion
 from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.storage.files import check_outside
+from fdjax.storage.results import check_unedited
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +69,8 @@ def find_stages(
 ) -> Stages:
     """Write the table that `label_progress` reads. All but a simulator's columns need a `run`'s latents."""
     path = Path(out)
-    check_replaceable(path, None)
+    check_table_name(path)
+    check_unedited(path)
     allowed = add_plugins(plugins)
     scorer = (
         None if run is None else BatchScorer(RunFolder.open(run, overrides, allowed).required_camera_model())

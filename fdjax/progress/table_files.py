@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from fdjax.data.spreadsheets import read_sheet
 from fdjax.errors import UserError
-from fdjax.storage.files import atomic
+from fdjax.storage.results import replacing_result
 
 _MAX_MB = 500
 _FORMULA = re.compile(r"(?![+-][0-9.,]+(?:[eE][+-]?[0-9]+)?\s*$)\s*[=+@-].", re.DOTALL)
@@ -63,7 +63,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
 
 def write_table(path: Path, table: pa.Table) -> None:
     """In a CSV, text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    with atomic(path) as partial:
+    with replacing_result(path) as partial:
         if _is_parquet(path):
             pq.write_table(table, partial)
             return
@@ -74,17 +74,9 @@ def write_table(path: Path, table: pa.Table) -> None:
                 writer.writerows(zip(*(map(_inert, column.to_pylist()) for column in batch), strict=True))
 
 
-def check_replaceable(path: Path, columns: Sequence[str] | None) -> None:
-    """A file that exists is replaced only if it is an earlier result, known by its `columns`."""
+def check_table_name(path: Path) -> None:
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"Cannot tell the format of {path}. End the name in .csv or .parquet.")
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
-        return
-    if columns is not None:
-        with suppress(UserError):
-            read_table(path, columns)
-            return
-    raise UserError(f"{path} exists, and would be lost. Move it, or give --out another name.")
 
 
 def _read_csv(path: Path, required: Sequence[str], optional: Sequence[str]) -> TableFile:

@@ -16,7 +16,8 @@ from jaxtyping import Float
 from fdjax.data.spreadsheets import integer, outcome
 from fdjax.errors import UserError
 from fdjax.progress.alignment import TOLERANCE, Staged, Values, align
-from fdjax.progress.table_files import check_replaceable, read_table
+from fdjax.progress.table_files import check_table_name, read_table
+from fdjax.storage.results import check_unedited
 
 Cell = TypeVar("Cell")
 
@@ -36,7 +37,8 @@ class Labels:
 
 def label_progress(table: str | Path, out: str | Path, *, tolerance: float = TOLERANCE) -> Labels:
     """Write `table` to `out` with a column `progress`, by RoboFAPE's alignment."""
-    check_replaceable(Path(out), (*COLUMNS, "progress"))
+    check_table_name(Path(out))
+    check_unedited(Path(out))
     frames = FrameTable(Path(table))
     progress = np.empty(len(frames.file.columns))
     for rows, labels in zip(frames.rows, align(frames.episodes, tolerance), strict=True):

@@ -1,7 +1,6 @@
 """`progress detect` and `progress rank`: RoboFAPE's rules on the curves of a run's estimator."""
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,21 +10,23 @@ import pyarrow as pa
 
 from fdjax.config.loading import Overrides
 from fdjax.data.episodes import DatasetLike, Episode
-from fdjax.data.labels import LabelsLike, read_labels
+from fdjax.data.labels import LabelsLike, failure, own_label, read_labels
 from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError, UserError
-from fdjax.evaluation.curves import Unscored
+from fdjax.evaluation.curves import Curve, Unscored
 from fdjax.progress.accuracy import Detection
 from fdjax.progress.fitting import follow
 from fdjax.progress.labelled import embed_ahead
 from fdjax.progress.rules import Summary, quality
-from fdjax.progress.table_files import check_replaceable, write_table
+from fdjax.progress.table_files import write_table
 from fdjax.progress_bar import track
 from fdjax.runs.folder import RunFolder, RunLike
 from fdjax.runs.members import member_files, open_ensemble
 from fdjax.runtime.plugins import Plugins
 from fdjax.scoring.batch_scorer import BatchScorer
-from fdjax.storage.files import check_outside, read_text, write_text
+from fdjax.scoring.run import Run
+from fdjax.storage.files import check_outside
+from fdjax.storage.results import check_unedited, replacing_result
 
 _RANKING, _LIST = "ranking.csv", "episodes.txt"
 
@@ -92,23 +93,26 @@ def rank_by_progress(
     out: str | Path,
     *,
     top: int | None = None,
+    labels: LabelsLike | None = None,
     episodes: Episodes = None,
     overrides: Overrides | None = None,
     plugins: Plugins = (),
 ) -> Ranked:
-    """Write ranking.csv into the folder `out`, and episodes.txt with the ids of the `top` best.
+    """Write ranking.csv into the folder `out`, and episodes.txt with the ids of the sure successes.
 
-    Without `top`, it lists all that the published rule does not call failures.
+    With `top` it lists that many of the best, the sure ones first, and never a labelled failure.
     """
     if top is not None and top < 1:
         raise UserError(f"--top is {top}. Give a number of episodes.")
-    scorer = BatchScorer(RunFolder.open(run, overrides, plugins).required_camera_model())
+    opened = Run.open(run, overrides, plugins)
+    scorer = BatchScorer(opened.required_camera_model())
     ranking, listing = Path(out) / _RANKING, Path(out) / _LIST
     selected = scorer.select(dataset, episodes)
     check_outside(ranking, selected[0].dataset.root)
-    check_replaceable(ranking, ("rank", "episode_index", "net_progress"))
-    if listing.exists() and not (ranking.exists() and re.fullmatch(r"\[[0-9,]+\]\s*", read_text(listing))):
-        raise UserError(f"{listing} exists, and would be lost. Move it, or give --out another folder.")
+    check_unedited(ranking)
+    check_unedited(listing)
+    known = {episode.meta.index: own_label(episode) for episode in selected}
+    known |= {} if labels is None else read_labels(selected, labels) or {}
     judged, unscored = _judge(scorer, selected)
     if not judged:
         raise UserError(
@@ -117,8 +121,13 @@ def rank_by_progress(
     scores = quality([item.summary for item in judged])
     order = np.argsort(-scores, kind="stable")
     judged, scores = tuple(judged[place] for place in order), scores[order]
-    best = [item for item in judged if not item.failure] if top is None else judged[:top]
-    chosen = {item.episode_index for item in best}
+    failed = {one.meta.index: why for one in selected if (why := failure(one, known[one.meta.index]))}
+    curves = {curve.episode_index: curve for curve in opened.curves(selected[0].dataset, list(known))}
+    doubts = {item.episode_index: _doubt(item, curves[item.episode_index]) for item in judged} | failed
+    ids = sorted((item.episode_index for item in judged), key=lambda index: bool(doubts[index]))
+    chosen = {index for index in ids if not doubts[index]}
+    if top is not None:
+        chosen = set([index for index in ids if index not in failed][:top])
     rows = [
         {
             "rank": rank,
@@ -127,17 +136,27 @@ def rank_by_progress(
             "score": score,
         }
         | asdict(item.summary)
-        | {"failure": item.failure, "done": item.done, "task": item.task}
+        | {"failure": item.failure, "done": item.done, "doubt": doubts[item.episode_index], "task": item.task}
         for rank, (item, score) in enumerate(zip(judged, scores.tolist(), strict=True), start=1)
     ]
     write_table(ranking, pa.Table.from_pylist(rows))
     if chosen:
-        write_text(listing, f"[{','.join(map(str, sorted(chosen)))}]\n")
+        with replacing_result(listing) as partial:
+            partial.write_text(f"[{','.join(map(str, sorted(chosen)))}]\n")
     else:
         listing.unlink(missing_ok=True)
     return Ranked(
         ranking, listing if chosen else None, judged, tuple(scores), tuple(sorted(chosen)), unscored
     )
+
+
+def _doubt(item: Judged, curve: Curve) -> str:
+    """The published rule alone passes about half of a policy's failures, which end near the goal."""
+    if item.failure:
+        return f"it {item.failure}"
+    if not item.done:
+        return "it does not look done at its end"
+    return "it raised an alarm" if curve.alarms is not None and curve.alarms.any() else ""
 
 
 def _judge(

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from fdjax.config.data import TYPICAL
 from fdjax.config.loading import describe, differences, flatten
 from fdjax.errors import UserError
 from fdjax.runs.folder import RunFolder
@@ -36,6 +37,8 @@ class CalibrationRecord(BaseModel, frozen=True):
     caught: dict[str, float] = {}
     """The share of each injected fault that crossed the threshold, if they were replayed."""
     blind: bool = False
+    rig: str | None = None
+    """Which of a run's many the episodes were of."""
 
     def swept(self, task: str) -> list[Threshold]:
         heights = self.sweep.get(task if self.calibration.per_task else ANY_TASK, ())
@@ -53,13 +56,17 @@ def made_with(run: RunFolder) -> dict[str, Any]:
         *([run.tensor_file(POSE_MODEL)] if model.reads_pose else []),
         *([] if model.record.trunk is None else [run.tensor_file("trunk")]),
     ]
-    code = outside_code_of(run.settings)
-    return {
-        "weights": digest(list(map(file_digest, files)), *([fusion.model_dump()] if fusion else ())),
-        "readout_revision": REVISION,
-        "score": run.settings.score.model_dump(mode="json"),
-        "compute": {"precision": run.settings.compute.dtype},
-    } | ({"code": code} if code else {})
+    code, by_rig = outside_code_of(run.settings), model.record.rigs and run.settings.data.rig != TYPICAL
+    return (
+        {
+            "weights": digest(list(map(file_digest, files)), *([fusion.model_dump()] if fusion else ())),
+            "readout_revision": REVISION,
+            "score": run.settings.score.model_dump(mode="json"),
+            "compute": {"precision": run.settings.compute.dtype},
+        }
+        | ({"code": code} if code else {})
+        | ({"rigs": "their own statistics"} if by_rig else {})
+    )
 
 
 def conditions_digest(conditions: dict[str, Any]) -> str:

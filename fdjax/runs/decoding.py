@@ -10,10 +10,14 @@ import numpy as np
 from jaxtyping import Float
 
 from fdjax.data.episodes import Episode
+from fdjax.data.formats.thumbnails import thumbnails
+from fdjax.data.inspection.camera_survey import Survey, survey
 from fdjax.data.windows.augment import relit
 from fdjax.errors import EpisodeError
 from fdjax.runs.folder import CameraModel
 from fdjax.runtime.score.images import prepare_image
+from fdjax.storage.cache import ArrayCache
+from fdjax.storage.cache_folder import cache_root
 from fdjax.storage.files import digest
 from fdjax.storage.threads import read_ahead
 from fdjax.training.inference import host_threads
@@ -69,9 +73,14 @@ class Order(Generic[Tag]):
         self.copies = list(views.values())
 
 
+class _Moment(NamedTuple):
+    copies: tuple[np.ndarray, ...]
+    thumbnail: np.ndarray | None
+
+
 class Decoder:
     def __init__(self, run: CameraModel) -> None:
-        self._run = run
+        self._run, self._thumbnails = run, ArrayCache(cache_root() / "thumbnails")
 
     def batches(
         self, orders: Iterable[Order[Tag]], size: int
@@ -84,9 +93,22 @@ class Decoder:
                 yield order, None, None
                 continue
             moments = chain.from_iterable(items for _, items in group)
+            (first, length), small = order.copies[view][0], []
             while (chunk := list(islice(moments, size))) and order.error is None:
-                for wanted, frames in zip(order.copies[view], zip(*chunk, strict=True), strict=True):
-                    yield order, wanted, np.stack(frames)
+                small += [moment.thumbnail for moment in chunk if moment.thumbnail is not None]
+                for place, wanted in enumerate(order.copies[view]):
+                    yield order, wanted, np.stack([moment.copies[place] for moment in chunk])
+            if len(small) == length == len(first.rows) and not first.copy:
+                self._thumbnails.write(first.key, [np.stack(small)], length)
+
+    def survey(self, camera_frames: CameraFrames) -> Survey:
+        """From the thumbnails that decoding it has left, if it has."""
+        episode, rows = camera_frames.episode, camera_frames.rows
+        if camera_frames.key in self._thumbnails:
+            small = self._thumbnails.read(camera_frames.key)
+        else:
+            small = thumbnails(episode.images(camera_frames.view, rows))
+        return survey(small, episode.rows().at(rows), self._run.settings.data.rate)
 
     def frames(self, camera_frames: CameraFrames, start: int, stop: int) -> Iterator[np.ndarray]:
         """As recorded: resized images, or the precomputed features that replace the trunk."""
@@ -98,9 +120,7 @@ class Decoder:
         side = self._run.settings.trunk.image_size
         return (prepare_image(image, side) for image in episode.images(view, rows))
 
-    def _pieces(
-        self, order: Order[Tag]
-    ) -> Iterator[tuple[tuple[Order[Tag], int | None], Iterator[tuple[np.ndarray, ...]]]]:
+    def _pieces(self, order: Order[Tag]) -> Iterator[tuple[tuple[Order[Tag], int | None], Iterator[_Moment]]]:
         yield (order, None), iter(())
         try:
             for view, copies in enumerate(order.copies):
@@ -110,16 +130,15 @@ class Decoder:
         except EpisodeError as error:
             order.error = error
 
-    def _moments(
-        self, order: Order[Tag], copies: Sequence[CameraFrames], piece: range
-    ) -> Iterator[tuple[np.ndarray, ...]]:
+    def _moments(self, order: Order[Tag], copies: Sequence[CameraFrames], piece: range) -> Iterator[_Moment]:
         try:
             recorded = tee(self.frames(copies[0], piece.start, piece.stop), len(copies))
             lit = (
                 relit(frames, int(each.key[:8], 16), piece.start) if each.copy else frames
                 for each, frames in zip(copies, recorded, strict=True)
             )
-            yield from zip(*lit, strict=True)
+            for frames in zip(*lit, strict=True):
+                yield _Moment(frames, thumbnails(frames[:1])[0] if self._run.record.trunk else None)
         except EpisodeError as error:
             order.error = order.error or error
 

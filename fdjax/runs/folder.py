@@ -19,6 +19,7 @@ from fdjax.config.compute import Precision
 from fdjax.config.data import READING
 from fdjax.config.loading import Overrides, differences, flatten, normalised, override
 from fdjax.config.settings import Settings
+from fdjax.data.marks import telling_marks
 from fdjax.data.windows.trajectories import Windowing
 from fdjax.detectors.choice import build_detector, detector_class, no_camera_model
 from fdjax.detectors.protocol import Detector
@@ -129,12 +130,15 @@ class RunFolder:
 
     @cached_property
     def seen(self) -> frozenset[str]:
-        """The fingerprints and families of the episodes that trained or scaled it, or its ancestors."""
+        """The fingerprints, families and marks of what trained or scaled it, or its ancestors."""
         record = self.record
         own = (
             name for item in (*record.trained, *record.held_out) for name in (item.fingerprint, item.family)
         )
-        return frozenset(filter(None, own)).union(record.ancestry.seen if record.ancestry else ())
+        marks = telling_marks(
+            {item.fingerprint: item.marks for item in (*record.trained, *record.held_out)}.values()
+        )
+        return frozenset(filter(None, own)).union(marks, record.ancestry.seen if record.ancestry else ())
 
     @property
     def finished(self) -> bool:
@@ -163,7 +167,7 @@ class RunFolder:
         if stored is None:
             write_record(self.folder, record)
             return record
-        free: dict[str, Any] = {"cluster": True, "score": {"channels", "readout"}}
+        free: dict[str, Any] = {"cluster": True, "data": {"rig"}, "score": {"channels", "readout"}}
         if changed := differences(*(each.settings.model_dump(exclude=free) for each in (stored, record))):
             raise UserError(f"{self} holds a different run: there, {changed}. Give --out a new folder.")
         if stored.code != record.code:
@@ -284,7 +288,11 @@ def _edited(record: Record, code: dict[str, str]) -> str:
 
 def _fixed(settings: Settings) -> dict[str, object]:
     values = flatten(settings.model_dump())
-    return {name: value for name, value in values.items() if not name.startswith(_OPEN_TO_CHANGE)}
+    return {
+        name: value
+        for name, value in values.items()
+        if name != "data.rig" and not name.startswith(_OPEN_TO_CHANGE)
+    }
 
 
 def local_folder(run: RunLike) -> Path:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from fdjax.config.data import TYPICAL
 from fdjax.config.detector import PROBES
 from fdjax.config.loading import describe, override
 from fdjax.config.settings import Settings
@@ -14,6 +15,7 @@ from fdjax.detectors.protocol import WindowShape
 from fdjax.encoders.trunk import TrunkConfig
 from fdjax.errors import UserError
 from fdjax.runtime.plugins import code_digest, import_named, is_outside
+from fdjax.runtime.score.joint_map import JointMap
 from fdjax.runtime.score.migrations import FORMAT_2_CHANNELS
 from fdjax.runtime.score.robot import RobotSpec
 from fdjax.storage import mirror
@@ -32,11 +34,15 @@ class Recording(BaseModel, frozen=True):
     fingerprint: str
     family: str = ""
     """What a rollout shares with its perturbed siblings."""
+    marks: str = ""
+    """Digests of a few of its rows, with spaces between them. They recognise it after other rows were cut."""
 
     @classmethod
-    def of(cls, episode: Episode, fingerprint: str) -> "Recording":
+    def of(cls, episode: Episode, fingerprint: str, marks: str = "") -> "Recording":
         name, meta = episode.dataset.name, episode.meta
-        return cls(dataset=name, episode_index=meta.index, fingerprint=fingerprint, family=meta.family)
+        return cls(
+            dataset=name, episode_index=meta.index, fingerprint=fingerprint, family=meta.family, marks=marks
+        )
 
 
 class LeftOut(BaseModel, frozen=True):
@@ -84,6 +90,9 @@ class CameraRecord(Record, frozen=True):
     def feature_shape(self) -> tuple[int, int, int]:
         return self.window.rows, self.window.columns, self.features
 
+    def joints(self, rig: str | None) -> JointMap:
+        return JointMap(self.robot, self.rigs.get(rig or ""))
+
 
 def outside_code_of(settings: Settings) -> dict[str, str]:
     """The digest of the trunk's and the detector's code, for each that is from outside. It imports them."""
@@ -121,7 +130,7 @@ def parsed_record(stored: Any) -> Record:
     """Of any format. Format 2 added fields and settings whose defaults are what a run without them did."""
     record = Record.model_validate(stored)
     if record.format < 3:
-        settings = override(record.settings, {"score.channels": FORMAT_2_CHANNELS})
+        settings = override(record.settings, {"score.channels": FORMAT_2_CHANNELS, "data.rig": TYPICAL})
         lengths = settings.model.model_dump(include={"history", "horizon"})
         record = record.model_copy(update={"settings": settings})
         stored = stored | {"settings": settings, "window": lengths | stored.get("window", {})}

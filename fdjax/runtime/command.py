@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = _parser().parse_args(arguments)
     try:
         if given.command in _ORDERS:
-            order(records_folder(given.bundle, given.records), given.command)
+            order(records_folder(given.bundle, given.records), given.command, robot=given.robot)
             print(f"The robot took the order to {given.command}.")
         elif given.command == "record":
             _record(given)
@@ -64,10 +64,13 @@ def _parser() -> argparse.ArgumentParser:
     shape.add_argument("--band", action="store_const", const=True, help="a threshold that varies over time")
     shape.add_argument("--constant", dest="band", action="store_const", const=False, help="one for all times")
     fitting.add_argument("--since", type=int, default=1, metavar="N", help="leave out rollouts before N")
+    fitting.add_argument(
+        "--allow-mismatch", action="store_true", help="even if a camera or joint differs from training"
+    )
     replaying = add("replay", "Write a saved alarm as a web page.", _replay)
     replaying.add_argument("alarm", type=int, nargs="?", metavar="N", help="default: the newest")
     for name, text in _ORDERS.items():
-        add(name, text)
+        add(name, text).add_argument("--robot", metavar="ID", help="its --robot.id, if several are running")
     text = "Replay a LeRobot dataset through a LeRobot policy, and record a layer's hidden states."
     _add_record_options(commands.add_parser("record", help=text, description=text))
     return parser
@@ -140,7 +143,9 @@ def _mark(bundle: Bundle, given: argparse.Namespace) -> None:
 
 
 def _calibrate(bundle: Bundle, given: argparse.Namespace) -> None:
-    calibration, suspects = calibrate(bundle, given.alpha, given.per_task, given.band, given.since)
+    calibration, suspects = calibrate(
+        bundle, given.alpha, given.per_task, given.band, given.since, given.allow_mismatch
+    )
     print(f"{_described(calibration)} It applies from the robot's next start.")
     for number in suspects:
         print(f"Rollout {number} peaks far above the rest. If it failed, mark it so and calibrate again.")

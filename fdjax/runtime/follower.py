@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import shlex
 import sys
 import time
 from collections.abc import Callable, Container
@@ -51,6 +52,8 @@ class GuardedFollowerConfig(SOFollowerRobotConfig):
     threads: int = 1
     # Seconds of motion by which scoring may fall behind.
     max_delay: float = 0.5
+    # Seconds for which the policy may give no command.
+    max_pause: float = 20.0
     # Whether a camera that shows nothing like its view in training is a fault.
     check_views: bool = True
     # The folder for logs, alarms and thresholds. Default: BUNDLE/robot.
@@ -88,6 +91,7 @@ class GuardedFollower(SOFollower):
             threads=config.threads,
             log_only=config.on_alarm == "log",
             max_delay=config.max_delay,
+            max_pause=config.max_pause,
             check_views=config.check_views,
             records=config.records,
             plugins=[name.strip() for name in config.plugins.split(",")],
@@ -113,8 +117,12 @@ class GuardedFollower(SOFollower):
             "end": guard.end_episode,
             "release": guard.release,
         }
-        guard.release_hint = f"fdjax-robot release {guard.monitor.bundle.folder}"
-        self._listener = Listener(guard.monitor.bundle.records, orders)
+        bundle = guard.monitor.bundle
+        self._listener = Listener(bundle.records, orders, self.config.id or self.name)
+        where = ["--records", str(bundle.records)] if self.config.records else []
+        guard.release_hint = shlex.join(
+            ["fdjax-robot", "release", str(bundle.folder), *where, "--robot", self._listener.name]
+        )
         if not self.config.auto_start:
             log.warning("fdjax watches nothing until: fdjax-robot start %s", self.config.bundle)
 
@@ -135,7 +143,7 @@ class GuardedFollower(SOFollower):
         return dict(self._observation)
 
     def send_action(self, action: dict[str, Any]) -> dict[str, Any]:
-        target = {name: float(value) for name, value in action.items() if name.endswith(".pos")}
+        target = {name: value for name, value in action.items() if name.endswith(".pos")}
         return self.guard.command(target, watched=not self._between_episodes())
 
     def hold(self) -> None:

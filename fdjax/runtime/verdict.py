@@ -10,6 +10,7 @@ FaultKind = Literal[
     "frame gap",
     "slow loop",
     "no commands",
+    "long pause",
     "missing camera",
     "bad frame",
     "wrong view",

@@ -20,7 +20,7 @@ from fdjax.runtime.score.readout import Readout
 from fdjax.runtime.score.scales import Scales
 from fdjax.runtime.score.trace import Evidence
 from fdjax.runtime.score.trajectory import Motion, Trajectory
-from fdjax.scoring.compatibility import select_for
+from fdjax.scoring.compatibility import rig_of, select_for
 from fdjax.scoring.evidence import Embedded, EvidenceSolver
 from fdjax.scoring.scaling import held_out_scales
 from fdjax.storage.threads import mapped
@@ -84,7 +84,7 @@ class BatchScorer:
     def trajectory(self, episode: Episode, rows: list[int]) -> Trajectory:
         """Of one episode, memory-mapped."""
         latents = (self.encoder.latents(CameraFrames.of(episode, view, rows)) for view in self.run.views)
-        return Trajectory(tuple(latents), *read_motion(episode, rows, self.run.record.robot))
+        return Trajectory(tuple(latents), *self._motion(episode, rows))
 
     @cached_property
     def readout(self) -> Readout:
@@ -92,10 +92,13 @@ class BatchScorer:
         bare = Readout.open(run.folder, run.channels, run.views, run.record.robot, Scales((), {}), run.rest)
         return bare.with_scales(held_out_scales(run, self.solver, bare))
 
+    def _motion(self, episode: Episode, rows: list[int]) -> Motion:
+        return read_motion(episode, rows, self.run.record.joints(rig_of(self.run, episode.dataset)))
+
     def _inputs(self, episode: Episode) -> _Inputs | EpisodeError:
         try:
             rows = tick_rows(episode, self.run.settings.model)
-            motion = read_motion(episode, rows, self.run.record.robot)
+            motion = self._motion(episode, rows)
             return _Inputs(motion, [CameraFrames.of(episode, view, rows) for view in self.run.views])
         except EpisodeError as error:
             return error

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.marks import shares_rows
 from fdjax.data.rollouts import rows_at_rate, vectors_digest
 from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError
@@ -77,8 +78,9 @@ class Scorer:
         return select_for(self.run, dataset, episodes, self.ensemble.features)
 
     def has_seen(self, episode: Episode) -> bool:
-        """Whether it, or a sibling, trained or scaled any part of the score."""
-        return not self._seen.isdisjoint(self._names(episode))
+        """Whether it, a sibling or a cut copy trained or scaled any part of the score."""
+        copied = self.camera is not None and shares_rows(episode.rows(), self._seen)
+        return copied or not self._seen.isdisjoint(self._names(episode))
 
     def has_learnt_from(self, episode: Episode) -> bool:
         """Whether it, or a sibling, trained a member. Those learn from failures too."""

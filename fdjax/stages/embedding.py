@@ -2,9 +2,10 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from functools import cache
 
 from fdjax.cluster import hosts, preemption
-from fdjax.data.rigs import normalised
 from fdjax.data.windows.trajectories import read_motion
 from fdjax.errors import EpisodeError
 from fdjax.runs.decoding import CameraFrames
@@ -30,6 +31,7 @@ class Embedding:
         self.motions = ArrayCache(cache_root() / "motion")
         self.sample = ArrayCache(self.run.folder / "sample")
         """The trunk's features of the frames that the VAE trains on, which need not be computed again."""
+        self._joints_key = cache(self._joints_key_of)
 
     def camera_frames(self, item: Demonstration) -> Iterator[CameraFrames]:
         return (camera_frames.relit(copy) for copy in self.run.copies for camera_frames in item.camera_frames)
@@ -79,10 +81,7 @@ class Embedding:
 
     def trajectory(self, item: Demonstration, copy: int) -> Trajectory:
         """Memory-mapped, so that memory does not grow with the dataset."""
-        record = self.run.record
-        motion = Motion.unpacked(self.motions.read(self.motion_key(item)), record.robot)
-        if record.rigs:
-            motion = normalised(motion, record.rigs[item.episode.dataset.name], record.robot)
+        motion = Motion.unpacked(self.motions.read(self.motion_key(item)), self.run.record.robot)
         keys = (self.encoder.key(camera_frames.relit(copy)) for camera_frames in item.camera_frames)
         return Trajectory(tuple(map(self.encoder.cache.read, keys)), *motion)
 
@@ -97,12 +96,17 @@ class Embedding:
 
     def _store_motion(self, item: Demonstration) -> None:
         if (key := self.motion_key(item)) not in self.motions:
-            motion = read_motion(item.episode, item.rows, self.run.record.robot)
+            motion = read_motion(item.episode, item.rows, self.run.record.joints(item.episode.dataset.name))
             self.motions.write(key, [motion.packed()], len(item.rows))
 
     def motion_key(self, item: Demonstration) -> str:
-        anchors, substeps = self.run.record.robot.anchors, self.run.settings.data.substeps
-        return digest(item.fingerprint, item.camera_frames[0].key, anchors, substeps)
+        joints = self._joints_key(item.episode.dataset.name)
+        return digest(item.fingerprint, item.camera_frames[0].key, joints, self.run.settings.data.substeps)
+
+    def _joints_key_of(self, dataset: str) -> str:
+        """Only a map that changes the numbers depends on the statistics."""
+        joints = self.run.record.joints(dataset)
+        return digest(asdict(joints) if joints.rig or joints.typical.periods else joints.typical.anchors)
 
 
 def _attempt(work: Callable[[Demonstration], object], item: Demonstration) -> EpisodeError | None:

@@ -9,8 +9,9 @@ from fdjax.config.data import DataSettings
 from fdjax.config.settings import Settings
 from fdjax.data.collection import Omission
 from fdjax.data.episodes import Episode
-from fdjax.data.labels import own_label
-from fdjax.data.splits import split_by_family
+from fdjax.data.inspection.odd_rows import odd_rows
+from fdjax.data.labels import failure, own_label
+from fdjax.data.splits import families, split_by_family
 from fdjax.errors import EpisodeError, UserError
 from fdjax.runs.record import LeftOut
 from fdjax.stages.survey import Demonstration, survey
@@ -56,6 +57,10 @@ class Selection:
                 unusable.append((episode, found))
             elif (first := unique.setdefault(found.content, found)) is not found:
                 unusable.append((episode, f"it is a duplicate of {first.episode}"))
+        for items in families(list(unique.values()), lambda item: item.episode.dataset.name).values():
+            for item, reason in zip(items, odd_rows([item.traits for item in items]), strict=True):
+                if reason:
+                    unusable.append((unique.pop(item.content).episode, EpisodeError(reason)))
         # The order depends on the content, so renaming or renumbering the episodes changes nothing.
         ordered = sorted(
             unique.values(), key=lambda item: (digest(settings.seed, item.fingerprint), item.content)
@@ -151,4 +156,4 @@ def _objection(episode: Episode) -> str | EpisodeError | None:
         label = own_label(episode)
     except EpisodeError as error:
         return error
-    return "it is labelled a failure" if label and not label.success else None
+    return failure(episode, label)

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from fdjax.config.settings import Settings
 from fdjax.data.episodes import Episode
+from fdjax.data.inspection.odd_rows import RowTraits, row_traits
+from fdjax.data.marks import kept_marks
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError
 from fdjax.runs.decoding import CameraFrames
@@ -16,7 +19,9 @@ from fdjax.storage.cache import JsonCache
 from fdjax.storage.cache_folder import cache_root
 from fdjax.storage.files import digest
 
-_EPISODES_PER_ENTRY = 128
+EPISODES_PER_ENTRY = 128
+# Part of every cache key. Raise it with any change to what is remembered.
+_REVISION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,8 @@ class Demonstration:
     fingerprint: str
     camera_frames: tuple[CameraFrames, ...]
     """One per view."""
+    marks: str
+    traits: RowTraits
 
     @property
     def rows(self) -> Sequence[int]:
@@ -40,7 +47,7 @@ class Demonstration:
 
     @property
     def recording(self) -> Recording:
-        return Recording.of(self.episode, self.fingerprint)
+        return Recording.of(self.episode, self.fingerprint, self.marks)
 
 
 def survey(
@@ -49,14 +56,15 @@ def survey(
     """Each group is of one dataset."""
     cache, views = JsonCache(cache_root() / "surveys"), settings.data.cameras or settings.data.features
     parts = [
-        (digest(settings.data.rate, [episode.stamp(views) for episode in part]), part)
+        (digest(_REVISION, settings.data.rate, [episode.stamp(views) for episode in part]), part)
         for group in groups
-        for part in pieces(group, _EPISODES_PER_ENTRY)
+        for part in pieces(group, EPISODES_PER_ENTRY)
     ]
 
-    def identity(episode: Episode) -> list[str]:
-        rows = tick_rows(episode, settings.model)
-        return [episode.fingerprint(views), *(CameraFrames.of(episode, view, rows).key for view in views)]
+    def identity(episode: Episode) -> list[Any]:
+        rows, table = tick_rows(episode, settings.model), episode.rows()
+        keys = (CameraFrames.of(episode, view, rows).key for view in views)
+        return [episode.fingerprint(views), kept_marks(table), row_traits(episode, table), *keys]
 
     def remember(job: tuple[str, Sequence[Episode]]) -> None:
         key, part = job
@@ -75,11 +83,14 @@ def survey(
         for episode in part:
             try:
                 rows = tick_rows(episode, settings.model)
-                fingerprint, *keys = known.get(str(episode.meta.index)) or identity(episode)
+                fingerprint, marks, traits, *keys = known.get(str(episode.meta.index)) or identity(episode)
             except EpisodeError as error:
                 yield episode, error
                 continue
             camera_frames = (
                 CameraFrames(episode, view, rows, key) for view, key in zip(views, keys, strict=True)
             )
-            yield episode, Demonstration(episode, fingerprint, tuple(camera_frames))
+            yield (
+                episode,
+                Demonstration(episode, fingerprint, tuple(camera_frames), marks, RowTraits(*traits)),
+            )

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from fdjax.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
@@ -78,7 +80,6 @@ def write_text(path: Path, text: str) -> None:
 
 
 def check_downloaded(path: Path) -> None:
-    """For a file that cannot be parsed."""
     with suppress(OSError), path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise StorageError(
@@ -88,10 +89,26 @@ def check_downloaded(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
+    """Of a file that a program wrote."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return _read(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def read_typed_text(path: Path) -> str:
+    """Of a file that a person saved."""
+    found = from_bytes(_read(path), threshold=10, cp_isolation=["utf_8", "utf_16", "cp1252"])
+    if not found:
+        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it again as UTF-8.")
+    return str(found.best())
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if (content := path.read_bytes()).startswith(_LFS_POINTER):
+            check_downloaded(path)
+        return content
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 

@@ -3,10 +3,11 @@
 import json
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from fdjax.errors import UserError
 from fdjax.storage.bucket import BucketFolder
@@ -16,6 +17,11 @@ from fdjax.storage.files import StorageError, digest, is_plain, read_json, room_
 _log = logging.getLogger(__name__)
 
 _HUB_TIMEOUT_SECONDS = 20
+_VERSION_TAGS = ("v3.0", "v2.1", "v2.0")
+"""LeRobot reads a dataset at its format's tag, which main may have moved on from."""
+_TRIES, _LONGEST_WAIT_SECONDS = 6, 300
+
+Answer = TypeVar("Answer")
 
 # Threads that read episodes from one file must not each download it.
 _fetching: dict[Path, threading.Lock] = {}
@@ -70,7 +76,7 @@ class HubSnapshot:
         self._commit, listed = read_json(path) if use(path) else ("", {})
         try:
             with self._explained():
-                if fresh := self._listing(revision):
+                if fresh := _patiently(lambda: self._listing(revision)):
                     self._commit, listed = fresh
                     write_text(path, json.dumps(fresh))
         except StorageError:
@@ -88,7 +94,11 @@ class HubSnapshot:
         if name in self.files and not path.exists():
             disable_progress_bars()  # One for each of a thousand files would bury the command's own.
             with self._explained(name), room_for(path):
-                hf_hub_download(self._repository, name, repo_type="dataset", revision=self._commit)
+                _patiently(
+                    lambda: hf_hub_download(
+                        self._repository, name, repo_type="dataset", revision=self._commit
+                    )
+                )
         return path
 
     def _listing(self, revision: str | None) -> tuple[str, dict[str, Stamp]] | None:
@@ -97,10 +107,19 @@ class HubSnapshot:
         from huggingface_hub.hf_api import RepoFile
 
         hub = HfApi()
-        try:
-            commit = hub.dataset_info(
-                self._repository, revision=revision, expand=["sha"], timeout=_HUB_TIMEOUT_SECONDS
+
+        def commit_of(name: str | None) -> str | None:
+            return hub.dataset_info(
+                self._repository, revision=name, expand=["sha"], timeout=_HUB_TIMEOUT_SECONDS
             ).sha
+
+        try:
+            for tag in () if revision else _VERSION_TAGS:
+                with suppress(errors.RevisionNotFoundError):
+                    commit = commit_of(tag)
+                    break
+            else:
+                commit = commit_of(revision)
         except errors.GatedRepoError:
             raise
         except (errors.RepositoryNotFoundError, errors.HFValidationError):
@@ -130,3 +149,23 @@ class HubSnapshot:
             raise StorageError(
                 f"Cannot fetch {name or 'the file list'} of {self._repository} from the hub ({error})."
             ) from None
+
+
+def _patiently(request: Callable[[], Answer]) -> Answer:
+    """The hub limits its rate, and a collection takes thousands of requests."""
+    from huggingface_hub import errors
+
+    for attempt in range(_TRIES - 1):
+        try:
+            return request()
+        except (OSError, errors.HTTPError) as error:
+            # A download reports the refusal as the cause of another error.
+            responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+            refusal = next((each for each in responses if each is not None and each.status_code == 429), None)
+            if refusal is None:
+                raise
+        asked = refusal.headers.get("Retry-After", "")
+        seconds = min(int(asked) if asked.isdecimal() else 4**attempt, _LONGEST_WAIT_SECONDS)
+        _log.warning("The hub limits the rate of requests. Trying again in %d s.", seconds)
+        time.sleep(seconds)
+    return request()

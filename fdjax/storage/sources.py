@@ -164,6 +164,11 @@ def open_source(location: str | Path | Source) -> Source:
 
 def _on_hub(text: str, match: re.Match[str]) -> Source:
     repository, revision = match["repository"], match["revision"]
+    if (
+        not (match["scheme"] or revision)
+        and ((recorded := _lerobot_home() / repository) / "meta/info.json").is_file()
+    ):
+        return Folder(repository, text, recorded)
     try:
         snapshot = HubSnapshot(repository, revision)
     except (NotOnHub, StorageError) as error:
@@ -177,6 +182,13 @@ def _on_hub(text: str, match: re.Match[str]) -> Source:
     url = f"hf://{repository}@{revision}" if revision else f"hf://{repository}"
     source = _remote(text, url, (match["folder"] or "").strip("/"), snapshot)
     return replace(source, name=source.folder or repository)
+
+
+def _lerobot_home() -> Path:
+    """Where LeRobot records a dataset under its id."""
+    from huggingface_hub import constants
+
+    return Path(os.environ.get("HF_LEROBOT_HOME") or Path(constants.HF_HOME, "lerobot")).expanduser()
 
 
 def _remote(shown: str, url: str, folder: str, snapshot: Snapshot) -> Remote:

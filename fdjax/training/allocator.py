@@ -22,3 +22,9 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_KEPT)
         # Only the main arena can keep a block of over 64 MB.
         libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def return_freed_memory() -> None:
+    """The compiler leaves many small holes, which a step's large blocks cannot use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -21,6 +21,7 @@ from fdjax.errors import UserError
 from fdjax.progress_bar import track
 from fdjax.storage import mirror
 from fdjax.storage.threads import mapped
+from fdjax.training.allocator import return_freed_memory
 from fdjax.training.checkpoints import Checkpoints
 from fdjax.training.feed import BatchRange, Load, Pooled, ahead, loads
 from fdjax.training.flops import flops_of
@@ -74,6 +75,7 @@ def fit(module: Module, loss: Loss[Module], stage: Fit, mesh: Mesh | None = None
     mesh = mesh or data_mesh()
     recipe = [stage.seed, stage.settings.model_dump(), stage.cluster.model_dump()]
     hosts.agree(f"the settings of the {stage.name}", recipe)
+    return_freed_memory()
     kernels = Kernels(module, loss, stage.settings, stage.cluster, stage.seed, mesh, stage.cut)
     with preemption.guard():
         with closing(Checkpoints(stage.checkpoints, partial(mirror.push, stage.logs))) as checkpoints:
@@ -127,6 +129,7 @@ class _Training:
                 traced = self._kernels.steps.trace(self._state, *load.arguments)
                 held_out = self._kernels.evaluate.lower(self._state.weights, *self._held_out[0])
                 compiled, self._evaluate = mapped(Lowered.compile, [traced.lower(), held_out], 2)
+                return_freed_memory()
                 hosts.barrier("the first step")
                 pace, waited = Pace(settings.batch, flops_of(traced.jaxpr.jaxpr)), 0.0
             with jax.transfer_guard("disallow"):

@@ -1,15 +1,15 @@
 """A stage's curves, for TensorBoard and for Weights & Biases. Only the leading host writes."""
 
 import os
+import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
-
-from tensorboardX import SummaryWriter
+from types import ModuleType
+from typing import Any, cast
 
 from fdjax.cluster import hosts
 from fdjax.cluster.devices import default_precision
@@ -39,7 +39,7 @@ def tracker(
         yield lambda step, values: None
         return
     with ExitStack() as stack:
-        board = stack.enter_context(SummaryWriter(str(folder), purge_step=first + 1, flush_secs=10))
+        board = stack.enter_context(_board_writer()(str(folder), purge_step=first + 1, flush_secs=10))
         run = stack.enter_context(_wandb_run(folder, settings, config)) if settings.wandb_project else None
 
         def record(step: int, values: Mapping[str, float]) -> None:
@@ -49,6 +49,19 @@ def tracker(
                 run.log({"step": step, **values})
 
         yield record
+
+
+def _board_writer() -> Any:
+    """Where PyTorch is installed, tensorboardX imports it for one annotation: a second and 300 MB."""
+    hidden = "torch" not in sys.modules
+    if hidden:
+        sys.modules["torch"] = cast(ModuleType, None)
+    try:
+        from tensorboardX import SummaryWriter
+    finally:
+        if hidden:
+            del sys.modules["torch"]
+    return SummaryWriter
 
 
 def _wandb_run(folder: Path, settings: ClusterSettings, config: Mapping[str, Any]) -> Any:

@@ -12,7 +12,7 @@ from fdjax.bench.workloads import Rig
 from fdjax.cluster.devices import local_mesh
 from fdjax.nn.weights import tensors_of
 
-NARROW = {"model.width": 14, "model.heads": 2, "model.mlp": 16, "model.depth": 2, "model.action_depth": 1}
+NARROW = {"model.width": 18, "model.heads": 2, "model.mlp": 16, "model.depth": 2, "model.action_depth": 1}
 TINY_VAE = {"vae.width": 4, "vae.depth": 0}
 
 
@@ -23,7 +23,7 @@ def test_the_pytorch_network_and_the_bare_scan_give_fdjaxs_scores(tmp_path):
 
     settings = bench_settings("paper", NARROW | TINY_VAE | {"compute.batch": 2})
     rig = Rig(untrained_run(tmp_path, settings, None, (2, 3, 4)), local_mesh())
-    expected = next(rig.kernel([rig.windows])).surprise
+    expected = np.asarray(rig.kernel.launch(*rig.cuts).surprise)
     peer, weights = published.WorldModel(rig.run.record.window, settings.model).eval(), {}
     for name, value in tensors_of(rig.run.detector()).items():
         own = re.sub(r"^model\.(branches\.0\.(flow\.)?|actions\.encoder\.)?", "", name)

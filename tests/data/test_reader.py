@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from fdjax.config.data import DataSettings
 from fdjax.data.episodes import Dataset
 from fdjax.data.formats.video import VideoSpan
+from fdjax.data.formats.video_index import Stretch
 from fdjax.data.robot import describe_robot
 from fdjax.data.selection import default_camera, select_episodes
 from fdjax.errors import EpisodeError, UserError
@@ -20,7 +21,9 @@ RAMP = np.arange(20, 220, 4, dtype=np.uint8)[:, None, None, None] * np.ones((1, 
 def test_a_span_starts_at_its_frame_between_keyframes(tmp_path, codec, options):
     toy.write_video(tmp_path / "ramp.mp4", RAMP, 30, codec, options)
     for first in (0, 5, 12, 17, 31):
-        span = VideoSpan(tmp_path / "ramp.mp4", float(np.float32(first / 30)), (first + 15) / 30, 15, 30)
+        span = VideoSpan(
+            Stretch(tmp_path / "ramp.mp4", float(np.float32(first / 30)), (first + 15) / 30, 15, 30)
+        )
         levels = [image.mean() for image in span.read([0, 3, 14])]
         np.testing.assert_allclose(levels, RAMP[first + np.array([0, 3, 14]), 0, 0, 0], atol=1.9)
 
@@ -28,9 +31,9 @@ def test_a_span_starts_at_its_frame_between_keyframes(tmp_path, codec, options):
 def test_a_short_video_is_never_read_into_the_next_episode(tmp_path):
     toy.write_video(tmp_path / "ramp.mp4", RAMP, 10)
     with pytest.raises(EpisodeError, match="20 frames for the episode's 22 rows"):
-        VideoSpan(tmp_path / "ramp.mp4", 0, 2.0, 22, 10).content()
+        VideoSpan(Stretch(tmp_path / "ramp.mp4", 0, 2.0, 22, 10)).content()
     with pytest.raises(EpisodeError, match="no frame at 9"):
-        VideoSpan(tmp_path / "ramp.mp4", 9.0, 11.0, 20, 10).content()
+        VideoSpan(Stretch(tmp_path / "ramp.mp4", 9.0, 11.0, 20, 10)).content()
 
 
 def test_content_follows_the_frames_and_not_the_episodes_number(tmp_path):

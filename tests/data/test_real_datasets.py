@@ -7,6 +7,7 @@ from fdjax.data.episodes import Dataset
 from fdjax.data.robot import check_robot, describe_robot
 from fdjax.data.windows.trajectories import read_motion, tick_rows
 from fdjax.errors import EpisodeError, UserError
+from fdjax.runtime.score.joint_map import JointMap
 
 
 def number_in(image):
@@ -32,7 +33,7 @@ def test_frames_and_commands_stay_paired_at_the_models_rate(real_data):
     episodes = episodes_of(real_data / "numbered-v30")
     robot = describe_robot(episodes, DataSettings(action_kind="absolute"), 4)
     rows = tick_rows(episodes[3], ModelSettings())
-    motion = read_motion(episodes[3], rows, robot)
+    motion = read_motion(episodes[3], rows, JointMap(robot))
     shown = np.array([number_in(image)[0] for image in episodes[3].images("wrist", rows)])
     np.testing.assert_array_equal(shown, 180 + np.arange(0, 58, 3))
     np.testing.assert_array_equal(motion.states[:, 0], shown)

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fdjax.data.rigs import normalised, typical_robot, unlike
+from fdjax.data.rigs import nearest_rig, typical_robot, unlike
+from fdjax.runtime.score.joint_map import JointMap
 from fdjax.runtime.score.robot import RobotSpec
-from fdjax.runtime.score.trajectory import Motion
 
 # A target of the second joint, and a velocity.
 NAMES = {"action_names": ("lift.pos", "speed"), "state_names": ("pan.pos", "lift.pos")}
@@ -40,10 +40,20 @@ def test_other_offsets_and_units_are_undone(unit, seed):
         random.normal(0, 30, 2),
     )
     theirs = unit * (states + offset)
-    motion = Motion(unit * (commands + np.array([offset[1], 0])), ARM.origins(theirs), theirs)
-    expected = Motion(commands, ARM.origins(states), states)
-    for part, wanted in zip(normalised(motion, recorded_in(unit, offset), ARM), expected, strict=True):
-        np.testing.assert_allclose(part, wanted, atol=1e-3)
+    joints = JointMap(ARM, recorded_in(unit, offset))
+    np.testing.assert_allclose(joints.states(theirs), states, atol=1e-3)
+    np.testing.assert_allclose(
+        joints.actions(unit * (commands + np.array([offset[1], 0]))), commands, atol=1e-3
+    )
+
+
+def test_a_dataset_is_of_the_rig_that_it_is_near_and_else_of_none():
+    rigs = {"radians": recorded_in(0.017), "shifted": recorded_in(1, 60)}
+    found = [
+        nearest_rig(own, rigs, ARM)
+        for own in (recorded_in(0.018), recorded_in(1, 59), ARM, recorded_in(1, -90))
+    ]
+    assert found == ["radians", "shifted", None, None]
 
 
 def test_the_typical_robot_is_of_the_commonest_kind_and_units():

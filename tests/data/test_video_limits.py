@@ -7,6 +7,7 @@ import toy
 
 from fdjax.data.formats import video
 from fdjax.data.formats.video import VideoSpan, decode_image
+from fdjax.data.formats.video_index import Stretch
 from fdjax.errors import EpisodeError
 
 
@@ -24,7 +25,10 @@ def stamped(path, milliseconds):
 
 
 def numbers(path, length):
-    return [round(frame.mean() / 20) for frame in VideoSpan(path, 0, np.inf, length, 10).read(range(length))]
+    return [
+        round(frame.mean() / 20)
+        for frame in VideoSpan(Stretch(path, 0, np.inf, length, 10)).read(range(length))
+    ]
 
 
 @pytest.mark.parametrize("length", [7, 8])
@@ -63,6 +67,6 @@ def test_skipping_av1_packets_gives_the_frames_of_a_whole_decode(tmp_path, rows)
     toy.write_video(tmp_path / "a.mp4", frames, codec="libsvtav1", options={"g": "4", "preset": "12"})
     with av.open(str(tmp_path / "a.mp4")) as container:
         whole = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
-    span = VideoSpan(tmp_path / "a.mp4", 0.3, np.inf, 20, 10)
+    span = VideoSpan(Stretch(tmp_path / "a.mp4", 0.3, np.inf, 20, 10))
     np.testing.assert_array_equal(list(span.read(rows)), [whole[3 + row] for row in rows])
     assert span.count() == 21

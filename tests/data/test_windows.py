@@ -1,31 +1,14 @@
-from functools import partial
-
 import numpy as np
 import pytest
+from counting import ROBOT, counting_trajectory
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fdjax.config.settings import ModelSettings
-from fdjax.data.windows.augment import excerpt, relit, retimed, uneven_ticks, windows_of
+from fdjax.data.windows.augment import relit, retimed, uneven_ticks
 from fdjax.data.windows.batches import Batches, EpisodeSource
 from fdjax.data.windows.trajectories import Windowing
-from fdjax.runtime.score.robot import RobotSpec
-from fdjax.runtime.score.trajectory import Motion, Trajectory
 from fdjax.storage.cache import ArrayCache
-
-# A target, a velocity and a switch, on an arm whose one joint advances by 1 a tick.
-ROBOT = RobotSpec(
-    (), (), (0, None, None), (False, False, True), (1.0,) * 3, (0.0,), (1.0,), (1.0,) * 3, (1.0,)
-)
-
-
-def counting_trajectory(length, first=0):
-    ticks = first + np.arange(length, dtype=np.float32)
-    targets = ticks[:-1, None] + np.arange(1, 4, dtype=np.float32) / 3
-    commands = np.stack([targets, np.ones_like(targets), np.ones_like(targets)], axis=-1)
-    return Trajectory(
-        (ticks.reshape(-1, 1, 1, 1),), *Motion(commands, ROBOT.origins(ticks[:, None]), ticks[:, None])
-    )
 
 
 def test_a_window_holds_the_history_the_actions_after_it_and_their_result():
@@ -53,41 +36,17 @@ def test_an_epoch_has_every_window_once_and_none_crosses_an_episodes_end(lengths
     assert (windows.target.ravel() - windows.history[:, 0, 0].ravel() == windowing.lead).all()
 
 
-def augmented(seed, places=None):
-    windowing, trajectories = (
-        Windowing(ModelSettings(), ROBOT),
-        [counting_trajectory(30), counting_trajectory(9, 100)],
-    )
-    source = EpisodeSource(
-        [windowing.count(trajectory) for trajectory in trajectories], trajectories.__getitem__
-    )
-    return Batches(source, partial(excerpt, 7, 0.5), 8, seed, places, partial(windows_of, windowing))
-
-
 def test_a_batch_depends_on_the_seed_and_its_number_alone():
-    def actions(seed, start, places=None):
-        return np.stack([batch.actions for batch in augmented(seed, places)(start, 9)])
+    def batches(seed, start, places=None):
+        source = EpisodeSource([30, 9], lambda episode: 100 * episode)
+        return np.stack(
+            list(Batches(source, lambda *at: at[0] + at[1] + at[2].random(), 8, seed, places)(start, 9))
+        )
 
-    whole = actions(0, 0)
-    np.testing.assert_array_equal(whole[5:], actions(0, 5))
-    np.testing.assert_array_equal(whole[5:, 4:], actions(0, 5, range(4, 8)))
-    np.testing.assert_array_equal(whole[5:, [7, 0, 1]], actions(0, 5, range(-1, 2)))
-    assert (whole != actions(1, 0)).any(axis=(1, 2, 3)).all()
-
-
-@given(st.integers(0, 1000), st.sampled_from([0, 1]))
-def test_a_batch_of_excerpts_equals_its_windows_retimed_one_by_one(seed, share):
-    random, windowing = np.random.default_rng(seed), Windowing(ModelSettings(), ROBOT)
-    trajectory = counting_trajectory(int(random.integers(8, 30)))
-    trajectory.commands[:] = random.normal(size=trajectory.commands.shape)
-    starts = random.integers(windowing.count(trajectory), size=6)
-    excerpts = [excerpt(7, share, trajectory, start, random) for start in starts]
-    batch = windows_of(windowing, excerpts)
-    for index, (start, item) in enumerate(zip(starts, excerpts, strict=True)):
-        ticks = item.latents[0].ravel().astype(int)
-        source, first = (retimed(trajectory, ticks, ROBOT), 0) if share else (trajectory, start)
-        for part, expected in zip(batch[:4], windowing.cut(source, np.asarray(first))[:4], strict=True):
-            np.testing.assert_allclose(part[index], expected, atol=1e-6)
+    whole = batches(0, 0)
+    np.testing.assert_array_equal(whole[5:], batches(0, 5))
+    np.testing.assert_array_equal(whole[5:, 4:], batches(0, 5, range(4, 8)))
+    assert (whole != batches(1, 0)).all()
 
 
 @given(st.integers(0, 1000))

@@ -14,7 +14,13 @@ from fdjax.nn.weights import initialised, restored, tensors_of
 from fdjax.runtime.score.windows import Window
 
 SHAPE = WindowShape(cameras=2, rows=2, columns=3, channels=2, action_features=3, history=4, horizon=4)
-SMALL = {"model.width": 8, "model.depth": 1, "model.heads": 2, "model.mlp": 8, "compute.precision": "float32"}
+SMALL = {
+    "model.width": 12,
+    "model.depth": 1,
+    "model.heads": 2,
+    "model.mlp": 8,
+    "compute.precision": "float32",
+}
 
 
 def windows(seed, shape=SHAPE, count=2):
@@ -37,7 +43,13 @@ def shaken(overrides):
 
 @pytest.mark.parametrize(
     ("layout", "cross_attention", "modulation"),
-    [("fast", False, False), ("fast", True, False), ("fast", False, True), ("published", True, True)],
+    [
+        ("fast", False, False),
+        ("fast", True, False),
+        ("fast", False, True),
+        ("published", True, True),
+        ("paper", True, False),
+    ],
 )
 def test_actions_reach_the_score_through_either_pathway_alone(layout, cross_attention, modulation):
     detector, surprise = shaken(
@@ -73,7 +85,11 @@ def test_each_preset_has_a_gradient_for_every_weight(preset):
     graph, state = nnx.split(initialised(partial(build_detector, shape, settings), 0))
     keys = jax.random.split(jax.random.key(0), 2)
     gradient = jax.eval_shape(
-        jax.grad(lambda state: batch_loss(nnx.merge(graph, state), Example.paired(windows(0, shape)), keys)),
+        jax.grad(
+            lambda state: batch_loss(
+                nnx.merge(graph, state), Example(windows(0, shape), windows(1, shape).actions), keys
+            )
+        ),
         state,
     )
     assert [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(gradient)] == [

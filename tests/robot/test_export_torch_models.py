@@ -26,7 +26,9 @@ NARROW = {
     "compute.precision": "float32",
     "compute.batch": 4,
 }
-TRUNK = TrunkShape(width=8, heads=2, mlp=16, registers=4, epsilon=1e-6, image_size=42, blocks=(1, 2))
+TRUNK = TrunkShape(
+    width=8, heads=2, mlp=16, registers=4, epsilon=1e-6, image_size=42, blocks=(1, 2), final_norm=True
+)
 CASES = {
     "base": {"data.cameras": "wrist,top", "vae.kernel": 4, "score.solver": "heun", "score.steps": 2},
     "paper": {"data.cameras": "wrist"},

@@ -1,9 +1,12 @@
 """The hold and the ramp, over an arm of two joints. The second is a gripper."""
 
+import os
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
 import toy
 
 from fdjax.runtime import Monitor, MonitorError
@@ -108,9 +111,6 @@ def test_a_callback_that_fails_ends_in_a_hold(bundle):
 
 
 def test_a_dead_bus_never_raises_into_the_loop(bundle):
-    def dead(*_):
-        raise ConnectionError
-
     rig = Rig(bundle)
     last = rig.step()
     rig.measure = rig.pin = dead
@@ -129,7 +129,9 @@ def test_nothing_is_watched_between_episodes(bundle):
 
 
 def test_orders_reach_a_running_robot_and_never_a_later_one(tmp_path):
-    (tmp_path / "release.order").touch()
+    (tmp_path / "running/robot-000000").mkdir(parents=True)
+    (tmp_path / "running/robot-000000/release").touch()
+    os.utime(tmp_path / "running/robot-000000", (0, 0))
     obeyed = []
     listener = Listener(
         tmp_path, {name: lambda name=name: obeyed.append(name) for name in ("release", "end")}
@@ -139,4 +141,52 @@ def test_orders_reach_a_running_robot_and_never_a_later_one(tmp_path):
     assert obeyed == ["end"]
     with pytest.raises(MonitorError, match="No guarded robot"):
         order(tmp_path, "release", timeout=0.1)
-    assert not list(tmp_path.iterdir())
+    assert len(list((tmp_path / "running").iterdir())) == 1
+
+
+def test_an_order_frees_only_the_robot_that_it_names(tmp_path):
+    freed = []
+    left, right = (
+        Listener(tmp_path, {"release": partial(freed.append, name)}, name) for name in ("left", "right")
+    )
+    for robot in (None, "third"):
+        with pytest.raises(MonitorError, match=f"{left.name}, {right.name}. Name one"):
+            order(tmp_path, "release", robot=robot)
+    order(tmp_path, "release", 60, "right")
+    order(tmp_path, "release", 60, left.name)
+    left.stop(), right.stop()
+    assert freed == ["right", "left"]
+
+
+def dead(*_):
+    raise ConnectionError
+
+
+@pytest.mark.parametrize("mode", ["hold", "callback", "log"])
+@pytest.mark.parametrize(
+    ("mishap", "fault"),
+    [
+        (lambda rig: (setattr(rig, "pin", dead), rig.guard.wait()), "hardware"),
+        (lambda rig: rig.guard.command({"pan": np.inf, "gripper": 20}), "not finite"),
+        (lambda rig: rig.guard.command({"pan": np.nan, "gripper": 20}, watched=False), "not finite"),
+        (lambda rig: rig.guard.command([40, 20]), "joints"),
+        (lambda rig: rig.guard.command({"pan": None, "gripper": 20}), "joints"),
+        (lambda rig: rig.guard.see({}, {"pan": "up"}), "joints"),
+        (lambda rig: (rig.pose.update(pan=np.nan), rig.step()), "not finite"),
+        (lambda rig: (rig.guard.end_episode(rearm=True), rig.monitor.close(), rig.step()), "no episode"),
+    ],
+)
+def test_no_mishap_raises_or_reaches_a_motor_and_each_ends_in_a_hold(bundle, mode, mishap, fault):
+    rig = Rig(bundle, on_alarm=mode, callback=lambda verdict: None)
+    rig.step()
+    mishap(rig)
+    held = rig.step(90, 90)
+    assert rig.guard.cause.fault == fault and rig.guard.supporting
+    assert held["pan"] in (33, 35) and held["gripper"] == 25
+    assert np.isfinite([list(sent.values()) for sent in rig.sent]).all()
+
+
+def test_tensors_that_require_grad_are_commands(bundle):
+    rig = Rig(bundle)
+    assert rig.step(*torch.tensor([32.0, 28.0], requires_grad=True)) == {"pan": 32, "gripper": 28}
+    assert rig.guard.cause is None

@@ -244,3 +244,46 @@ def test_an_episode_that_has_alarmed_is_not_done_after_a_release(bundle, monkeyp
     monitor.resume()
     after = play(monitor, GOOD, frames=range(30, 40))
     assert scores(after) and not any(verdict.done for verdict in after)
+
+
+@pytest.mark.parametrize(
+    "clock", [lambda _: None, lambda _: 5.0, lambda at: at / 60, lambda at: np.float32(1.8e9 + at)]
+)
+def test_a_clock_on_which_no_tick_falls_due_is_a_fault(bundle, monkeypatch, clock):
+    now = iter(np.arange(1e6) / 1e5)
+    monkeypatch.setattr("fdjax.runtime.live.monitor.perf_counter", wall := lambda: next(now))
+    monitor = started(bundle, clock=wall)
+    for index in range(10):
+        verdict = monitor.observe({"wrist": GOOD.frames[index]}, GOOD.states[index], clock(index / 10))
+        monitor.act(GOOD.actions[index])
+    assert verdict.fault == "clock" and "time=" in verdict.reason
+
+
+def test_a_fast_loop_over_a_slow_camera_is_no_fault(bundle):
+    monitor, repeated = started(bundle), np.arange(2000) // 100
+    fast = toy.Toy(GOOD.states[repeated], GOOD.actions[repeated], GOOD.frames[repeated])
+    verdicts = play(monitor, fast, 1000)
+    assert len(scores(verdicts)) == 19 and not verdicts[-1].fault
+
+
+@pytest.mark.parametrize("asks", ["verdict", "act", "observe", "observe throughout"])
+def test_a_policy_that_hangs_loses_its_good_verdict(bundle, asks):
+    wall = [0.0]
+    monitor = started(bundle, clock=lambda: wall[0])
+    assert not play(monitor, GOOD, frames=range(10))[-1].alarm
+    if asks.startswith("observe"):
+        for time in np.arange(1, 30, 0.2) if "throughout" in asks else [600]:
+            verdict = monitor.observe({"wrist": GOOD.frames[10]}, GOOD.states[10], time)
+    else:
+        wall[0] = 600
+        verdict = monitor.verdict if asks == "verdict" else monitor.act(GOOD.actions[10])
+    assert (verdict.fault, verdict.alarm, verdict.score) == ("long pause", True, None)
+    monitor.resume()
+    assert scores(play(monitor, GOOD, frames=range(10, 20), start=600))
+
+
+def test_commands_may_be_tensors_that_require_grad_by_name_or_in_a_list(bundle):
+    monitor, action = started(bundle), torch.tensor(GOOD.actions[0], requires_grad=True)
+    play(monitor, GOOD, frames=range(5))
+    assert not monitor.act(dict(zip(toy.JOINTS, action, strict=True))).fault
+    assert not started(bundle).act(list(action)).fault

@@ -43,13 +43,13 @@ def lowered(platform, function, *arguments):
 
 def inference(platform, module, apply, batch):
     kernel = Inference(module, apply, 2)
-    return lowered(platform, kernel.compiled, kernel.weights, batch)
+    return lowered(platform, kernel.compiled, kernel.weights, batch, ())
 
 
 def training(platform, module, loss, settings, batch):
     kernels = Kernels(module, loss, settings.train, settings.cluster, 0, local_mesh())
     stack = jax.tree.map(lambda part: np.stack([part] * 8), batch)
-    return lowered(platform, kernels.steps, kernels.start, stack, np.int32(8))
+    return lowered(platform, kernels.steps, kernels.start, stack, np.int32(8), (None, None))
 
 
 def test_the_trunk(platform):
@@ -80,8 +80,12 @@ def test_the_scorer_and_the_train_step(platform, preset, rematerialise):
     scorer = inference(
         platform, detector, partial(batch_evidence, settings=settings.score), windows
     ).as_text()
-    step = training(platform, detector, batch_loss, settings, Example.paired(windows)).as_text()
-    assert (FORWARD in scorer, BACKWARD in step) == (platform == "cuda",) * 2
+    step = training(platform, detector, batch_loss, settings, Example(windows, windows.actions)).as_text()
+    # cuDNN's attention cannot drop weights, as the paper's does in training.
+    assert (FORWARD in scorer, BACKWARD in step) == (
+        platform == "cuda",
+        platform == "cuda" and preset == "base",
+    )
 
 
 @pytest.mark.slow

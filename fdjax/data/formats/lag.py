@@ -24,17 +24,17 @@ Changes = Float[np.ndarray, "kind step"]
 Speeds = Float[np.ndarray, "move joint"]
 
 
-def plain_lag(pictures: Thumbnails, states: States, fps: float) -> float:
-    """The seconds by which the pictures plainly trail the joints; 0 if they do not, or nothing shows it."""
+def lags(pictures: Thumbnails, states: States, fps: float) -> tuple[float, float]:
+    """The seconds by which the pictures trail the joints: as fits best, and again if that is plain, or 0."""
     if len(states) < _FEWEST_ROWS:
-        return 0.0
+        return 0.0, 0.0
     changes, speeds = _changes(pictures), _speeds(states)
     most = min(round(_LONGEST_LAG_SECONDS * fps), len(speeds) // 4)
-    lags = np.arange(-most, most + 1)
-    usual = np.abs(lags) <= max(USUAL_LAG_SECONDS * fps, 1)
-    fits = np.array([_fit(changes, speeds, lag) for lag in lags.tolist()])
-    plain = fits[usual].max() < _POOR_SHARE * fits.max() and _exceeds(fits.max(), changes, _PLAIN)
-    return float(lags[fits.argmax()] / fps) * bool(plain)
+    tried = np.arange(-most, most + 1)
+    fits = np.array([_fit(changes, speeds, lag) for lag in tried.tolist()])
+    best = float(tried[fits.argmax()] / fps) if fits.max() > _LEAST_GAIN else 0.0
+    poor = fits[np.abs(tried) <= max(USUAL_LAG_SECONDS * fps, 1)].max() < _POOR_SHARE * fits.max()
+    return best, best * bool(poor and _exceeds(fits.max(), changes, 2 * _PLAIN))
 
 
 def frames_in_front(pictures: Thumbnails, states: States, fps: float) -> int | None:
@@ -53,7 +53,9 @@ def frames_in_front(pictures: Thumbnails, states: States, fps: float) -> int | N
     if ends < _LESSER_SHARE * max(others) and _exceeds(max(others) - ends, changes, _PLAIN):
         return None
     front_cut, back_cut = (_suddenness(changes[0], at - 1) for at in (spare, len(states)))
-    if (front_cut > _CUT_RATIO) != (back_cut > _CUT_RATIO) and not _exceeds(abs(in_front - behind), changes, _PLAIN):
+    if (front_cut > _CUT_RATIO) != (back_cut > _CUT_RATIO) and not _exceeds(
+        abs(in_front - behind), changes, _PLAIN
+    ):
         return spare * (front_cut > back_cut)
     return spare * _exceeds(in_front - behind, changes, _CLEAR)
 

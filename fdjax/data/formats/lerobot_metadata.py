@@ -23,14 +23,14 @@ from fdjax.data.formats.protocol import (
     fetch_metadata,
 )
 from fdjax.errors import EpisodeError, UserError
-from fdjax.storage.files import read_json, read_text
+from fdjax.storage.files import check_downloaded, read_json, read_text
 from fdjax.storage.sources import Source
 
 INFO = "meta/info.json"
 
 Entry = dict[str, Any]
 
-_TABLE = re.compile(r"meta/episodes/chunk-[^/]*/file-[^/]*\.parquet")
+_TABLE = re.compile(r"meta/episodes/([^./][^/]*/)*[^./][^/]*\.parquet")
 _MAX_TABLE_MB = 1000
 _POINTERS = ("data/", "videos/", "meta/", "stats")
 
@@ -68,11 +68,15 @@ def read_info(source: Source) -> LeRobotInfo:
     return info
 
 
-def read_episodes(source: Source, info: LeRobotInfo) -> dict[int, EpisodeMeta]:
-    """A bad entry becomes its episode's fault. What spoils every entry is refused."""
+def read_episodes(source: Source, info: LeRobotInfo) -> tuple[dict[int, EpisodeMeta], list[str]]:
+    """Also gives the lists that a crash left unreadable beside whole ones.
+
+    A bad entry becomes its episode's fault. What spoils every entry is refused.
+    """
     episodes: dict[int, EpisodeMeta] = {}
     listed = []
-    for entry in _entries(source, info):
+    entries, unreadable = _entries(source, info)
+    for entry in entries:
         try:
             index = _whole(entry, "episode_index")
         except EpisodeError as error:
@@ -88,12 +92,12 @@ def read_episodes(source: Source, info: LeRobotInfo) -> dict[int, EpisodeMeta]:
         raise UserError(f"{source} lists no episodes. Record some, or check the path.")
     if all(episode.fault for episode in listed):
         raise UserError(f"No episode of {source} can be read. For the first, {listed[0].fault}. Repair it.")
-    return _bounded(episodes, listed)
+    return _bounded(episodes, listed), unreadable
 
 
 def read_tasks(source: Source) -> dict[int, str]:
     if source.stamp("meta/tasks.parquet"):
-        entries = _parquet_entries(source, ["meta/tasks.parquet"])
+        entries = _parquet_entries(source, ["meta/tasks.parquet"])[0]
     else:
         entries = _jsonl_entries(source, "meta/tasks.jsonl")
     try:
@@ -104,19 +108,19 @@ def read_tasks(source: Source) -> dict[int, str]:
         raise UserError(f"The tasks of {source} lack their task_index or text. Repair them.") from None
 
 
-def _entries(source: Source, info: LeRobotInfo) -> list[Entry]:
+def _entries(source: Source, info: LeRobotInfo) -> tuple[list[Entry], list[str]]:
     """From the list that its version prescribes, or else from the other kind."""
     if info.major == "2" and (entries := _jsonl_entries(source, "meta/episodes.jsonl")):
-        return entries
+        return entries, []
     tables = list(filter(_TABLE.fullmatch, source.list("meta/episodes")))
     if not tables and source.stamp("meta/episodes.parquet"):
         tables = ["meta/episodes.parquet"]
     if not tables and not source.stamp("meta/episodes.jsonl"):
         raise UserError(
-            f"{source} has no list of episodes: neither meta/episodes/chunk-*/file-*.parquet nor "
+            f"{source} has no list of episodes: neither a parquet file under meta/episodes nor "
             "meta/episodes.jsonl. Restore it from a good copy."
         )
-    return _parquet_entries(source, tables) if tables else _jsonl_entries(source, "meta/episodes.jsonl")
+    return _parquet_entries(source, tables) if tables else (_jsonl_entries(source, "meta/episodes.jsonl"), [])
 
 
 def _jsonl_entries(source: Source, name: str) -> list[Entry]:
@@ -132,9 +136,9 @@ def _jsonl_entries(source: Source, name: str) -> list[Entry]:
     return entries
 
 
-def _parquet_entries(source: Source, names: list[str]) -> list[Entry]:
-    """Statistics make up most of these files. They are neither read nor counted."""
-    tables, count, size = [], 0, 0
+def _parquet_entries(source: Source, names: list[str]) -> tuple[list[Entry], list[str]]:
+    """Also the names of those that are not whole. Statistics, the bulk, are neither read nor counted."""
+    tables, unreadable, count, size = [], [], 0, 0
     for name in names:
         path = fetch_metadata(source, name, _MAX_TABLE_MB)
         try:
@@ -152,8 +156,11 @@ def _parquet_entries(source: Source, names: list[str]) -> list[Entry]:
                 columns = [name for name in file.schema_arrow.names if not name.startswith("stats")]
                 tables.append(file.read(columns, use_threads=False))
         except (pa.ArrowException, OSError):
-            raise UserError(f"{path} is not a whole parquet file. Restore it from a good copy.") from None
-    return [entry for table in tables for entry in table.to_pylist()]
+            check_downloaded(path)
+            unreadable.append(name)
+    if not tables:
+        raise UserError(f"{path} is not a whole parquet file. Restore it from a good copy.")
+    return [entry for table in tables for entry in table.to_pylist()], unreadable
 
 
 def _episode(info: LeRobotInfo, index: int, entry: Entry) -> EpisodeMeta:

@@ -1,5 +1,6 @@
 """The rows of a LeRobot dataset."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,13 +21,19 @@ from fdjax.errors import EpisodeError
 from fdjax.storage.files import digest
 from fdjax.storage.sources import Source
 
+_log = logging.getLogger(__name__)
+
+UNREADABLE_LIST = "is not a whole parquet file, as after a crash. The episodes that it listed are left out"
+
 
 class LeRobotReader(Reader):
     def __init__(self, source: Source, settings: DataSettings) -> None:
         super().__init__(source, settings)
         self.info = self.declared = read_info(source)
         self.format = f"LeRobot v{self.declared.version}"
-        self._episodes = read_episodes(source, self.declared)
+        self._episodes, self.unreadable_lists = read_episodes(source, self.declared)
+        for name in self.unreadable_lists:
+            _log.warning("%s of %s %s.", name, source, UNREADABLE_LIST)
         self._episodes_in = Counter(meta.data_file for meta in self._episodes.values() if not meta.fault)
         self._packed = "{episode_index" not in self.declared.data_path
         self.ids = self._episodes.keys()

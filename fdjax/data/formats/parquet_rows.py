@@ -15,6 +15,7 @@ from jaxtyping import Int
 
 from fdjax.data.formats.columns import whole_numbers
 from fdjax.errors import EpisodeError
+from fdjax.storage.files import check_downloaded
 
 _KEPT_BYTES = 200_000_000
 # However large they are, the columns of one episode must not push each other out.
@@ -104,4 +105,5 @@ def _opened(path: Path, footer: pq.FileMetaData | None = None) -> Iterator[pq.Pa
         with pq.ParquetFile(path, metadata=footer) as file:
             yield file
     except (pa.ArrowException, OSError) as error:
+        check_downloaded(path)
         raise EpisodeError(f"{path} cannot be read as parquet ({str(error).splitlines()[0]})") from None

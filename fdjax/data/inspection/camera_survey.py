@@ -1,50 +1,77 @@
 """What a camera shows over one episode: nothing, the same frame again, or a view that moves as a whole."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-import PIL.Image
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, UInt8
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fdjax.data.formats.video import Image
+from fdjax.data.episodes import Rows
+from fdjax.data.formats.lag import lags
+from fdjax.data.formats.thumbnails import SIDE, Thumbnails
 
 MOVING_SHARE = 0.6
 """A camera on the arm changes nearly all of its picture, and a fixed one only where the arm passes."""
 
-_SIDE = 48
 # In grey levels of 255.
-_FLAT, _CODEC_NOISE, _CHANGE = 2, 2, 6
+_FLAT, _CODEC_NOISE, _CHANGE = 2, 1, 5
+_LOOK_SIDE = 4
 
 
 class Survey(NamedTuple):
-    size: tuple[int, int]
-    """Width and height."""
+    """In JSON values."""
+
     blank: float
     """The share of the frames that are of one colour."""
     repeated: float
     """The share of the frames, while the arm moves fast, that show the picture before them again."""
     changing: float
     """The share of the picture that changes over the episode."""
+    brightness: float
+    """That nine tenths of the picture stay below."""
+    look: list[float]
+    """The mean picture, very small."""
+    travel: float
+    """Of the joints, in their own units."""
+    best_lag: float = 0.0
+    lag: float = 0.0
+    """The seconds by which the picture trails the joints: as fits best, and where that is plain."""
 
 
-def survey(images: Iterable[Image], states: Float[np.ndarray, "row joint"] | None) -> Survey:
-    """Holds only a thumbnail of each frame."""
-    thumbnails = []
-    for image in images:
-        picture = PIL.Image.fromarray(image)
-        thumbnails.append(np.asarray(picture.convert("L").resize((_SIDE, _SIDE), PIL.Image.Resampling.BOX)))
-    cells = np.stack(thumbnails).reshape(len(thumbnails), -1)
+def survey(pictures: Thumbnails, rows: Rows | None, fps: float) -> Survey:
+    """Of a picture for each of the `rows`, which come at `fps`."""
+    cells, look = _grey(pictures), pictures.reshape(-1, *(_LOOK_SIDE, SIDE // _LOOK_SIDE) * 2, 3)
+    return Survey(
+        *blank_and_repeated(pictures, rows),
+        _changing(cells[np.ptp(cells, axis=1) > _FLAT]),
+        float(np.quantile(pictures.max(axis=-1), 0.9)),
+        look.mean(axis=(0, 2, 4)).ravel().round().tolist(),
+        float(np.median(np.ptp(rows.states, axis=0))) if rows else 0.0,
+        *(lags(pictures, rows.states, fps) if rows else ()),
+    )
+
+
+def blank_and_repeated(pictures: Thumbnails, rows: Rows | None) -> tuple[float, float]:
+    cells = _grey(pictures)
     blank = np.ptp(cells, axis=1) <= _FLAT
-    fast = np.zeros(len(cells) - 1, bool) if states is None else _fast(states) & ~blank[1:]
-    repeated = float(_repeats(cells)[fast].mean()) if fast.any() else 0.0
-    return Survey(picture.size, float(blank.mean()), repeated, _changing(cells[~blank]))
+    fast = np.zeros(len(cells) - 1, bool) if rows is None else _fast(rows) & ~blank[1:]
+    return float(blank.mean()), float(_repeats(cells)[fast].mean()) if fast.any() else 0.0
 
 
-def _fast(states: Float[np.ndarray, "row joint"]) -> Bool[np.ndarray, "row-1"]:
-    travel = np.ptp(states, axis=0)
-    speed = (np.abs(np.diff(states, axis=0))[:, travel > 0] / travel[travel > 0]).sum(axis=1)
+def _grey(pictures: Thumbnails) -> UInt8[np.ndarray, "row cell"]:
+    return np.rint(pictures.mean(axis=-1)).astype(np.uint8).reshape(len(pictures), -1)
+
+
+def _fast(rows: Rows) -> Bool[np.ndarray, "row-1"]:
+    """By the joints around each step, since they may be repeated along with the picture."""
+    travel = np.ptp(rows.states, axis=0)
+    steps = (np.abs(np.diff(rows.states, axis=0))[:, travel > 0] / travel[travel > 0]).sum(axis=1)
+    repeated = (steps == 0) & np.diff(rows.actions, axis=0).any(axis=1)
+    speed = (
+        np.where(repeated, sliding_window_view(np.pad(steps, 3), 7).max(axis=1), steps)
+        if len(steps)
+        else steps
+    )
     return speed >= np.median(speed[speed > 0]) if speed.any() else speed > 0
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -10,8 +11,12 @@ from jaxtyping import Float
 
 from fdjax.config.settings import ModelSettings
 from fdjax.data.episodes import Episode, Rows
-from fdjax.data.inspection.camera_survey import Survey, survey
+from fdjax.data.formats.thumbnails import thumbnails
+from fdjax.data.inspection.camera_survey import Survey, blank_and_repeated, survey
+from fdjax.data.inspection.odd_rows import RowTraits, odd_rows, row_traits
+from fdjax.data.inspection.odd_views import odd_views
 from fdjax.data.labels import Label, own_label
+from fdjax.data.rollouts import rows_at_rate
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.runtime.score.robot import short_name
@@ -23,7 +28,7 @@ _BLANK_SHARE, _REPEATED_SHARE = 0.1, 0.2
 @dataclass(frozen=True)
 class Problem:
     severity: Literal["error", "warning"]
-    """An error keeps something from being read. With a warning it is read, but may mislead."""
+    """An error keeps an episode, or one of its cameras, from being used. With a warning it is used."""
     message: str
     dataset: str
     episode_index: int | None = None
@@ -46,7 +51,10 @@ class Findings:
     contents: dict[str, str] = field(default_factory=dict)
     """The digest of each view that can be read."""
     surveys: dict[str, Survey] = field(default_factory=dict)
-    longer_video: bool = False
+    sizes: dict[str, str] = field(default_factory=dict)
+    """Of each view's pixels, as WIDTHxHEIGHT."""
+    traits: RowTraits | None = None
+    spare_frames: bool = False
     objection: str | None = None
     """Why training would pass it over, though it may be whole."""
 
@@ -88,6 +96,7 @@ def examine(episode: Episode, views: Sequence[str], model: ModelSettings, decode
         found.actions, found.states = (
             np.stack([part.min(0), part.max(0)]) for part in (rows.actions, rows.states)
         )
+        found.traits = row_traits(episode, rows)
         found.hand_guided = any(
             np.array_equal(rows.actions[:-1], part) for part in (rows.states[:-1], rows.states[1:])
         )
@@ -104,20 +113,39 @@ def _examine_view(found: Findings, view: str, rows: Rows | None, decode: bool) -
     episode = found.episode
     content = episode.content(view)
     if video := episode.video(view):
-        found.longer_video |= video.count() > episode.meta.length
+        found.spare_frames |= video.count() > episode.meta.length
     if decode and view in episode.dataset.cameras:
         _look(found, view, rows)
     found.contents[view] = content
 
 
 def _look(found: Findings, view: str, rows: Rows | None) -> None:
-    images = found.episode.images(view, range(found.episode.meta.length))
-    seen = found.surveys[view] = survey(images, rows.states if rows else None)
-    if seen.blank >= _BLANK_SHARE:
-        found.add("warning", f"{short_name(view)} is black or blank in {seen.blank:.0%} of the frames", view)
-    if seen.repeated >= _REPEATED_SHARE:
+    episode, fps = found.episode, found.episode.dataset.info.fps
+    images = episode.images(view, range(episode.meta.length))
+    first = next(images)
+    found.sizes[view], pictures = f"{first.shape[1]}x{first.shape[0]}", thumbnails(chain([first], images))
+    # Training judges what the model sees. The warnings are about every frame.
+    ticks = rows_at_rate(episode)
+    found.surveys[view] = survey(
+        pictures[ticks], rows and rows.at(ticks), min(fps, episode.dataset.settings.rate)
+    )
+    blank, repeated = blank_and_repeated(pictures, rows)
+    if blank >= _BLANK_SHARE:
+        found.add("warning", f"{short_name(view)} is black or blank in {blank:.0%} of the frames", view)
+    if repeated >= _REPEATED_SHARE:
         found.add(
             "warning",
-            f"{short_name(view)} has repeated frames: {seen.repeated:.0%} of those in which the arm moves",
+            f"{short_name(view)} has repeated frames: {repeated:.0%} of those in which the arm moves",
             view,
         )
+
+
+def compare(found: Sequence[Findings]) -> None:
+    """Add an error to each of one dataset's episodes that training would leave out for differing."""
+    traited = [(item, item.traits) for item in found if item.traits]
+    for (item, _), reason in zip(traited, odd_rows([traits for _, traits in traited]), strict=True):
+        if reason:
+            item.add("error", reason)
+    for item, reasons in zip(found, odd_views([item.surveys for item in found]), strict=True):
+        for view, reason in reasons.items():
+            item.add("error", reason, view)

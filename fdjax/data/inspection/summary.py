@@ -36,7 +36,7 @@ class Joint:
     low: float
     high: float
     kind: str = ""
-    """Of an action: absolute, velocity or switch."""
+    """Of an action: absolute, velocity or switch. Of a state: wraps, or nothing."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _view(found: Sequence[Findings], view: str) -> View:
     shares = [survey.changing for survey in surveys if survey.blank < 0.5]
     changing = round(median(shares), 2) if shares else None
     return View(
-        sizes=tuple(dict.fromkeys("{}x{}".format(*survey.size) for survey in surveys)),
+        sizes=tuple(dict.fromkeys(item.sizes[view] for item in found if view in item.sizes)),
         readable=sum(view in item.contents for item in found),
         blank=len(surveys) - len(shares),
         changing=changing,
@@ -152,14 +152,14 @@ def _obstacles(
         yield "its actions and states are not where the settings say"
     if not watched:
         yield "it has no camera. Name precomputed features with --data.features"
+    for key, view in watched.items():
+        if view.blank and (view.changing is None or view.blank > settings.max_broken_share * len(found)):
+            yield f"{short_name(key)} is blank in {view.blank} of the episodes. Choose another with --camera"
     if broken > settings.max_broken_share * len(found):
         yield (
             f"{broken} of {len(found)} episodes are unusable, and data.max_broken_share allows "
             f"{settings.max_broken_share:.0%}"
         )
-    for key, view in watched.items():
-        if view.blank and (view.changing is None or view.blank > settings.max_broken_share * len(found)):
-            yield f"{short_name(key)} is blank in {view.blank} of the episodes. Choose another with --camera"
     if too_slow(dataset):
         yield f"it is slower than the model's {settings.rate:g} Hz. Give --data.rate {dataset.info.fps:g}"
     if len({item.fingerprint for item in usable if not item.objection}) < 2:
@@ -182,7 +182,7 @@ def _joints(found: Sequence[Findings]) -> tuple[tuple[Joint, ...], tuple[Joint, 
     states = _ranges(dataset, dataset.state_columns, dataset.state_names, [item.states for item in readable])
     return (
         tuple(Joint(*action, kind) for action, kind in zip(actions, kinds, strict=True)),
-        tuple(Joint(*state) for state in states),
+        tuple(Joint(*state, "wraps" * any(robot.periods[at : at + 1])) for at, state in enumerate(states)),
     )
 
 
@@ -212,8 +212,16 @@ def _notes(
     """What is handled, but worth knowing."""
     for reason, count in Counter(item.objection for item in found if item.objection).most_common():
         yield f"Training leaves out {count} of the episodes, where {reason}."
-    if longer := sum(item.longer_video for item in found):
-        yield f"In {longer} of the episodes a video is longer than the rows. Its last frames are ignored."
+    if longer := sum(item.spare_frames for item in found):
+        yield (
+            f"In {longer} of the episodes a video is longer than the rows. The rows' numbers and times, or "
+            "else the motion, tell whether the spare frames are at the start or at the end."
+        )
+    dataset = found[0].episode.dataset
+    if depths := [short_name(key) for key in dataset.cameras if key not in (*seen, *dataset.colour_cameras)]:
+        yield f"Depth is not read: {', '.join(depths)}."
+    if wrapping := [joint.name for joint in states if joint.kind]:
+        yield f"These joints wrap round at the end of a turn, and are unwrapped: {', '.join(wrapping)}."
     if constant := [joint.name for joint in states if joint.low == joint.high]:
         yield f"These joints never move: {', '.join(constant)}."
     if guided := sum(item.hand_guided for item in found):
@@ -224,5 +232,5 @@ def _notes(
         yield f"No watched camera moves with the arm. {advice}."
     if 0 < (unlabelled := sum(item.label is None for item in found)) < len(found):
         yield f"{unlabelled} of the episodes have no label. Training takes them for demonstrations."
-    if not any(item.label for item in found) and label_column(found[0].episode) == "next.success":
-        yield "next.success is never true, so it is not taken for a label."
+    if not any(item.label for item in found) and (column := label_column(found[0].episode)):
+        yield f"{column} is never true, so it is not taken for a label."

@@ -11,6 +11,7 @@ from fdjax.config.settings import ModelSettings
 from fdjax.data.episodes import Episode
 from fdjax.errors import EpisodeError
 from fdjax.runtime.score.actions import frames_at_rate, resample_commands
+from fdjax.runtime.score.joint_map import JointMap
 from fdjax.runtime.score.robot import RobotSpec
 from fdjax.runtime.score.trajectory import Motion, Trajectory
 from fdjax.runtime.score.windows import Window, cut_at, with_latents
@@ -35,13 +36,13 @@ def _rows_at_rate(length: int, fps: float, rate: float) -> list[int]:
     return frames_at_rate(length, fps, rate).tolist()
 
 
-def read_motion(episode: Episode, rows: Sequence[int], robot: RobotSpec) -> Motion:
-    table = episode.rows()
-    edges = np.arange(episode.meta.length + 1, dtype=np.float64)
+def read_motion(episode: Episode, rows: Sequence[int], joints: JointMap) -> Motion:
+    table, robot = episode.rows(), joints.typical
+    edges, states = np.arange(episode.meta.length + 1, dtype=np.float64), joints.states(table.states[rows])
     commands = resample_commands(
-        table.actions, edges, edges[rows], episode.dataset.settings.substeps, robot.absolute
+        joints.actions(table.actions), edges, edges[rows], episode.dataset.settings.substeps, robot.absolute
     )
-    return Motion(commands, robot.origins(table.states[rows]), table.states[rows])
+    return Motion(commands, robot.origins(states), states)
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from ..plugins import is_outside
 from ..score.calibration import Calibration
+from ..score.joint_map import JointMap
 from ..score.robot import RobotSpec
 from ..score.scales import Scale, Scales
 from .migrations import from_format_2
@@ -80,6 +82,8 @@ class CameraSpec:
     scales: Scales
     sample_levels: tuple[str, ...]
     """The names of the sample's `levels`."""
+    rig: RobotSpec | None = None
+    """The one that it guards, of a run's many. `robot` is then the typical one."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> CameraSpec:
@@ -92,7 +96,7 @@ class CameraSpec:
             RobotSpec(**values["robot"]),
             Scales(values["scales"]["patches"], scales),
         )
-        return cls(**values)
+        return cls(**values | {"rig": values.get("rig") and RobotSpec(**values["rig"])})
 
     @property
     def rest(self) -> int:
@@ -134,6 +138,10 @@ class Manifest:
     @property
     def robot(self) -> RobotSpec:
         return self.camera_model.robot if self.camera_model else _NO_JOINTS
+
+    @cached_property
+    def joints(self) -> JointMap:
+        return JointMap(self.robot, self.camera_model.rig if self.camera_model else None)
 
     def to_json(self) -> str:
         return sealed({"kind": KIND, "format": FORMAT} | asdict(self))

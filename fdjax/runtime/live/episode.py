@@ -85,7 +85,7 @@ class LiveEpisode:
             self._clips.finish()
         with self._recording():
             if whole:
-                self._log.ended()
+                self._log.ended(self._scoring.comparing.result)
         if self._log.number is not None:
             log.info("fdjax logged rollout %d.", self._log.number)
 

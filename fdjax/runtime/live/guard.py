@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args, runtime_checkable
 
 from ..errors import UserError
-from ..verdict import Verdict
+from ..verdict import FaultKind, Verdict
 from .episode import log
+from .inputs import as_array
 
 if TYPE_CHECKING:
     from .monitor import Monitor
@@ -111,40 +113,27 @@ class Guard:
                 log.warning("fdjax released the arm.")
 
     def see(self, frames: Mapping[str, Any], pose: Pose) -> None:
-        _check_pose(pose)
-        with self._lock:
-            self._seen = pose
-            if self._is_watching():
-                self._react(self.monitor.observe(frames, pose, self._clock()))
+        with self._lock, self._never_raising():
+            pose = _numbers(pose)
+            self._seen = self._seen | _finite(pose)
+            if _finite(pose) != pose:
+                self._fail(
+                    "not finite", f"the measured pose is {pose}. Check the motors and their calibration."
+                )
+            elif self._is_watching():
+                time = None if self._clock is perf_counter else self._clock()
+                self._react(self.monitor.observe(frames, pose, time))
 
     def command(self, target: Pose, watched: bool = True) -> Pose:
         """Gives what was sent in its place. A hold stops the commands that are not `watched` too."""
-        _check_pose(target)
         with self._lock:
-            if self.cause is not None:
-                return self._pinned()
-            target = self._ramped(target)
-            # A command that is not finite must be seen before it is sent.
-            first = not self._feed_sent or not all(map(math.isfinite, target.values()))
-            if first and watched and self._is_watching():
-                self._react(self.monitor.act(target))
-                if self.cause is not None:
-                    return dict(self._latched)
-            try:
-                sent = self._arm.drive(target) or target
-            except Exception as error:  # Raising would start a teardown, which cuts the torque.
-                if not self._seen:
-                    raise
-                self.broke(f"{error!r}. Check the cables.")
-                return dict(self._latched)
-            self._sent = self._sent | sent
-            if not first and watched and self._is_watching():
-                self._react(self.monitor.act(sent))
-            return sent
+            with self._never_raising():
+                return self._pinned() if self.cause is not None else self._driven(_numbers(target), watched)
+            return dict(self._latched)
 
     def wait(self) -> None:
         """The policy has no command ready. The arm keeps its target, and the monitor sees a pause."""
-        with self._lock:
+        with self._lock, self._never_raising():
             if self.cause is not None:
                 self._pinned()
             elif target := self._sent or self._seen:
@@ -152,11 +141,41 @@ class Guard:
 
     def broke(self, reason: str) -> None:
         """A camera or the bus failed. That holds in every mode: the policy is blind too."""
+        self._fail("hardware", reason)
+
+    def _fail(self, kind: FaultKind, reason: str) -> None:
         with self._lock:
             if self.cause is None:
-                verdict = self.monitor.fail("hardware", reason)
+                verdict = self.monitor.fail(kind, reason)
                 self._hold(verdict)
                 self._call_back(verdict)
+
+    @contextmanager
+    def _never_raising(self) -> Iterator[None]:
+        """Once the arm is in use. An exception would start a teardown, which cuts the torque."""
+        try:
+            yield
+        except Exception as error:  # Each bus fails with types of its own.
+            if not (self._seen or self._sent):
+                raise
+            if isinstance(error, UserError):
+                self._fail("joints" if isinstance(error, _BadPose) else "no episode", str(error))
+            else:
+                self.broke(f"{error!r}. Check the cables.")
+
+    def _driven(self, target: Pose, watched: bool) -> Pose:
+        ramped = self._ramped(target) if _finite(target) == target else target
+        if _finite(ramped) != ramped:
+            self._fail("not finite", f"the action is {ramped}. Check the policy.")
+        elif not self._feed_sent and watched and self._is_watching():
+            self._react(self.monitor.act(ramped))
+        if self.cause is not None:
+            return dict(self._latched)
+        sent = _numbers(self._arm.drive(ramped) or ramped)
+        self._sent = self._sent | _finite(sent)
+        if self._feed_sent and watched and self._is_watching():
+            self._react(self.monitor.act(sent))
+        return sent
 
     def _is_watching(self) -> bool:
         if self._armed and not self.watching:
@@ -180,10 +199,9 @@ class Guard:
             self._alarming = False
 
     def _hold(self, cause: Verdict) -> None:
-        try:
-            pose = self._arm.measure()
-        except Exception:  # Each bus fails with types of its own.
-            pose = self._seen | self._sent
+        pose = self._seen | self._sent
+        with suppress(Exception):  # Each bus fails with types of its own.
+            pose |= _finite(_numbers(self._arm.measure()))
         # The jaws grip by aiming past the object: their measured position would let go of it.
         self._latched = pose | {name: value for name, value in self._sent.items() if "gripper" in name}
         self.cause, self._ramp = cause, None
@@ -192,7 +210,8 @@ class Guard:
 
     def _pinned(self) -> Pose:
         try:
-            self._arm.pin(self._latched)
+            if self._latched:
+                self._arm.pin(dict(self._latched))
         except Exception as error:  # Raising would start a teardown. The next command tries again.
             log.error("fdjax could not send the held pose: %r", error)
         self._sent = dict(self._latched)
@@ -200,7 +219,7 @@ class Guard:
 
     def _ramped(self, target: Pose) -> Pose:
         """From the held pose towards the target, which may itself be moving."""
-        if self._ramp is None or not all(map(math.isfinite, target.values())):
+        if self._ramp is None:
             return target
         now, start = self._clock(), target | self._latched
         distance = max((abs(value - start[name]) for name, value in target.items()), default=0.0)
@@ -224,11 +243,21 @@ class Guard:
             threading.Thread(target=call, args=(self.callback,), name="fdjax callback", daemon=True).start()
 
 
-def _check_pose(pose: object) -> None:
+class _BadPose(UserError):
+    pass
+
+
+def _numbers(pose: object) -> Pose:
     if not isinstance(pose, dict):
-        raise UserError(
-            f"A pose is a dictionary of positions by joint name, and not a {type(pose).__name__}."
-        )
+        raise _BadPose(f"A pose is a dictionary of positions by joint name, and not a {type(pose).__name__}.")
+    try:
+        return {name: float(as_array(value).item()) for name, value in pose.items()}
+    except (TypeError, ValueError):
+        raise _BadPose(f"A pose has one number for each joint, and this one is {pose!r:.200}.") from None
+
+
+def _finite(pose: Pose) -> Pose:
+    return {name: value for name, value in pose.items() if math.isfinite(value)}
 
 
 def _check(monitor: Monitor, arm: Arm, on_alarm: str, callback: object, resume_speed: float) -> None:

@@ -46,7 +46,7 @@ def read_features(given: Mapping[str, Any], names: Sequence[str]) -> dict[str, F
                 "features", f"there is no {name!r}. Run the policy first, and give it with the frames."
             )
         try:
-            vectors[name] = np.array(_array(given[name]), np.float32).ravel()
+            vectors[name] = np.array(as_array(given[name]), np.float32).ravel()
         except (TypeError, ValueError):
             raise Fault("features", f"{name!r} is not a vector of numbers. Give the recorder's.") from None
     return vectors
@@ -68,7 +68,7 @@ def read_joints(values: Any, names: Sequence[str], count: int, what: str) -> Flo
             )
         values = [given[name] for name in plain_names(names)]
     try:
-        numbers = np.array(_array(values), np.float32).ravel()
+        numbers = np.array(as_array(values), np.float32).ravel()
     except (TypeError, ValueError):
         raise Fault("joints", f"the {what} is not a list of numbers. Give one for each joint.") from None
     if len(numbers) != count:
@@ -142,7 +142,7 @@ class Stillness:
 def _frame(value: Any, camera: str, spec: CameraSpec) -> np.ndarray:
     trunk, shape = spec.architecture.trunk, spec.architecture.features
     try:
-        frame = _array(value)
+        frame = as_array(value)
     except (TypeError, ValueError):
         frame = np.array(None)
     if trunk and frame.dtype == np.uint8 and frame.ndim == 3 and frame.shape[2] == 3 and frame.size:
@@ -156,8 +156,10 @@ def _frame(value: Any, camera: str, spec: CameraSpec) -> np.ndarray:
     )
 
 
-def _array(value: Any) -> np.ndarray:
+def as_array(value: Any) -> np.ndarray:
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu()
         return (value.float() if value.is_floating_point() else value).numpy()
+    if isinstance(value, list | tuple):
+        return np.array([as_array(item) for item in value])
     return np.asarray(value)

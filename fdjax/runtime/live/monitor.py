@@ -22,6 +22,7 @@ from ..records.thresholds import current_calibration
 from ..score.conformal import Threshold
 from ..torch_models.network import Network
 from ..verdict import Fault, FaultKind, Verdict
+from .clock import ClockCheck
 from .episode import LiveEpisode, Mailbox, log
 from .inputs import Stillness, read_features, read_frames, read_joints
 from .scoring import Scoring, Sight
@@ -50,6 +51,7 @@ class Monitor:
         threads: int = 1,
         log_only: bool = False,
         max_delay: float = 0.5,
+        max_pause: float = 20.0,
         check_views: bool = True,
         records: str | Path | None = None,
         clock: Callable[[], float] = perf_counter,
@@ -64,6 +66,7 @@ class Monitor:
             threads: The CPU threads of the threaded form. The other form uses the caller's.
             log_only: Record rollouts for calibration. Needs no threshold, and promises not to stop the robot.
             max_delay: Seconds of motion by which the threaded form may fall behind.
+            max_pause: Seconds for which the policy may give no command, once it has given one.
             check_views: Whether a camera that shows nothing like its view in training is a fault.
             records: The folder for logs, alarms and thresholds made on the robot. Default: BUNDLE/robot.
             clock: Seconds, for frames that come without a time.
@@ -72,6 +75,8 @@ class Monitor:
         opened = Bundle.open(bundle, records, plugins)
         if not (0 < max_delay < math.inf and threads >= 1):
             raise UserError(f"max_delay is {max_delay} and threads is {threads}. Both must be positive.")
+        if not max_pause > 0:
+            raise UserError(f"max_pause is {max_pause}. Give a positive number of seconds.")
         if current_calibration(opened) is None:
             if not log_only:
                 raise UserError(
@@ -84,7 +89,7 @@ class Monitor:
         check_writable(opened.records)
         network = _checked_network(opened, device) if opened.manifest.cameras else None
         worker = Worker(threads if threaded else 0)
-        return cls(opened, network, worker, log_only, max_delay, check_views, clock)
+        return cls(opened, network, worker, log_only, max_delay, max_pause, check_views, clock)
 
     def __init__(
         self,
@@ -93,6 +98,7 @@ class Monitor:
         worker: Worker,
         log_only: bool,
         max_delay: float,
+        max_pause: float,
         check_views: bool,
         clock: Callable[[], float],
     ) -> None:
@@ -100,10 +106,11 @@ class Monitor:
         self.calibration = current_calibration(bundle)
         self._worker, self.log_only, self._check_views, self._clock = worker, log_only, check_views, clock
         self._max_backlog = math.ceil(max_delay * self.manifest.rate) + 1
-        self._submitted = self._done = 0
+        self._max_pause, self._submitted, self._done = max_pause, 0, 0
         self._lock = threading.RLock()
         self._episode: LiveEpisode | None = None
         self._first: Sight | None = None
+        self._commanded_at: float
         self._stop = weakref.finalize(self, worker.stop, _PATIENCE_SECONDS)
         self._begin()
 
@@ -112,7 +119,12 @@ class Monitor:
         if not self._stop.alive:
             raise UserError("This monitor is closed. Load it again.")
         scoring = Scoring(
-            self.bundle, self.network, task or "", self.threshold(task or ""), self._check_views
+            self.bundle,
+            self.network,
+            task or "",
+            self.threshold(task or ""),
+            self._check_views,
+            self.log_only,
         )
         with self._lock:
             self.end()
@@ -137,7 +149,10 @@ class Monitor:
             if self._episode is None:
                 return _NO_EPISODE
             try:
-                self._see(self._episode, frames, state, self._clock() if time is None else _seconds(time))
+                now, is_wall_clock = self._clock(), time is None and self._clock is perf_counter
+                self._see(
+                    self._episode, frames, state, now if time is None else _seconds(time), is_wall_clock
+                )
             except Fault as fault:
                 self._fail(fault)
             return self._deliver()
@@ -149,7 +164,9 @@ class Monitor:
                 robot = self.manifest.robot
                 try:
                     command = read_joints(action, robot.action_names, len(robot.anchors), "action")
-                    self._timeline.command(command, self._clock())
+                    self._check_pause(self._clock() - self._commanded_at)
+                    self._commanded_at = self._clock()
+                    self._timeline.command(self.manifest.joints.actions(command), self._commanded_at)
                     if self._first is not None:
                         first, self._first = self._first, None
                         self._submit(partial(self._episode.tick, self._mailbox, first, None))
@@ -165,6 +182,7 @@ class Monitor:
                 return _NO_EPISODE
             if not self._worker.alive:
                 self._fail(Fault("worker", "the scoring thread has died. See the log."))
+            self._check_pause(self._clock() - self._commanded_at)
             waiting = self._mailbox.verdicts.copy()
             alarm = next((verdict for verdict in waiting if verdict.alarm), None)
             return self._mailbox.fault or alarm or (waiting[-1] if waiting else self._latest)
@@ -212,10 +230,23 @@ class Monitor:
         self._first = None
         self._alarmed_at: float | None = None
         self._kept_at = -math.inf
+        self._clock_check, self._commanded_at, self._seen_at = ClockCheck(), math.inf, math.inf
 
-    def _see(self, episode: LiveEpisode, frames: Mapping[str, Any], state: Any, time: float) -> None:
+    def _check_pause(self, seconds: float) -> None:
+        """A good verdict must not outlive the policy. After an alarm, a pause is the hold."""
+        if seconds > self._max_pause and self._timeline.started and not self._latest.alarm:
+            reason = (
+                f"the policy has given no command for {seconds:.0f} s. If it needs so long, raise max_pause."
+            )
+            self._fail(Fault("long pause", reason))
+
+    def _see(
+        self, episode: LiveEpisode, frames: Mapping[str, Any], state: Any, time: float, is_wall_clock: bool
+    ) -> None:
         robot, images = self.manifest.robot, read_frames(frames, self.manifest.camera_model)
-        joints = read_joints(state, robot.state_names, len(robot.state_mean), "state")
+        joints = self.manifest.joints.states(
+            read_joints(state, robot.state_names, len(robot.state_mean), "state")
+        )
         features = read_features(frames, self.bundle.ensemble.features)
 
         def kept() -> Sight:
@@ -223,7 +254,11 @@ class Monitor:
             return Sight(time, [image.copy() for image in images], joints, features)
 
         if self._mailbox.fault is None:
+            if self._timeline.commanded:
+                self._clock_check.step(time, images or list(features.values()), is_wall_clock)
             interval = self._timeline.frame(time)
+            self._check_pause(max(self._timeline.idle, time - self._seen_at))
+            self._seen_at = time
             self._stillness.check(joints, self._timeline.idle)
             if not self._timeline.started:
                 self._first = kept()

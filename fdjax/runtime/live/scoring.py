@@ -23,7 +23,7 @@ from ..torch_models.network import Network
 from ..verdict import Fault, Verdict, alarm_reason
 from .inputs import Units
 from .timeline import Interval
-from .views import CHECKED_TICKS, check_views
+from .views import CHECKED_TICKS, Comparing, check_views
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -40,10 +40,17 @@ class Scoring:
     """Of one episode. The members remember all of it, also across a hold."""
 
     def __init__(
-        self, bundle: Bundle, network: Network | None, task: str, threshold: Threshold | None, views: bool
+        self,
+        bundle: Bundle,
+        network: Network | None,
+        task: str,
+        threshold: Threshold | None,
+        views: bool,
+        log_only: bool,
     ) -> None:
         self._ensemble, self._members = bundle.ensemble, EnsembleState(bundle.ensemble, task)
-        self._camera = _CameraScoring(bundle, network, views) if network else None
+        self.comparing = Comparing(bundle, views, joints=log_only)
+        self._camera = _CameraScoring(bundle, network, views, self.comparing) if network else None
         self._threshold, self._step, self._pooled = threshold, 0, bundle.manifest.pooled
         self._before: Combined | None = None
         self._alarmed = False
@@ -96,10 +103,10 @@ class Scoring:
 
 
 class _CameraScoring:
-    def __init__(self, bundle: Bundle, network: Network, views: bool) -> None:
+    def __init__(self, bundle: Bundle, network: Network, views: bool, comparing: Comparing) -> None:
         self._bundle, self._network, self._views_unchecked = bundle, network, views
         self._spec, self._readout = bundle.camera_model, bundle.readout
-        self._ticks, self._has_scored = 0, False
+        self._comparing, self._ticks, self._has_scored = comparing, 0, False
         self._begin()
 
     def tick(self, sight: Sight, interval: Interval | None) -> tuple[tuple[np.ndarray, ...], Reading | None]:
@@ -109,9 +116,11 @@ class _CameraScoring:
         else:
             self._commands.append(interval.resampled(self._spec.substeps, self._spec.robot.absolute))
         self._units.check(sight.state, self._commands[-1] if self._commands else None)
-        latents = self._network.embed(sight.frames)
+        latents = self._network.embed([*sight.frames, *self._comparing.undone()])
         if not np.isfinite(latents).all():
             raise Fault("not finite", "a frame's latents are not finite. Check the features and the device.")
+        self._comparing.add(sight.frames, sight.state, latents)
+        latents = latents[: len(sight.frames)]
         self._latents.append(latents)
         self._states.append(sight.state)
         self._ticks += 1

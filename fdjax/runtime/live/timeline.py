@@ -62,6 +62,11 @@ class Timeline:
         self._paces: deque[float] = deque(maxlen=9)
         self._slow: deque[bool] = deque(maxlen=7)
 
+    @property
+    def commanded(self) -> bool:
+        """Whether a command has come since the last frame."""
+        return self._unseen > 0
+
     def command(self, action: Float[np.ndarray, "action"], now: float) -> None:
         """`now` is on the machine's clock. It matters only until the loop's own pace is known."""
         if not self._unseen:

@@ -14,13 +14,14 @@ from safetensors.numpy import save
 
 from ..bundle.manifest import Manifest
 from ..verdict import Verdict
-from .files import claim_next, replace_file
+from .files import claim_next, numbered, replace_file
 
 if TYPE_CHECKING:
     from jaxtyping import Float
 
 FOLDER, SUFFIX = "alarms", ".safetensors"
 SECONDS_BEFORE, SECONDS_AFTER = 4.0, 2.0
+MOST_KEPT = 100
 
 
 class Moment(NamedTuple):
@@ -57,6 +58,9 @@ class AlarmClips:
         if not self._clip:
             self._path, self._clip = claim_next(self._folder, SUFFIX), list(self._recent)
             self._until = time + SECONDS_AFTER
+            for old in list(numbered(self._folder, SUFFIX).values())[:-MOST_KEPT]:
+                old.unlink(missing_ok=True)
+                old.with_suffix(".html").unlink(missing_ok=True)
             self._about = {"reason": verdict.reason, "time": time, "rollout": rollout}
         self._write(self._clip)
         return self._path

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
+from ..score.mismatch import Comparison
 from ..verdict import Verdict
 from .files import claim_next, numbered
 
@@ -35,9 +36,9 @@ class RolloutLog:
     def resumed(self) -> None:
         self._add(resumed=True)
 
-    def ended(self) -> None:
+    def ended(self, comparison: Comparison) -> None:
         if self.number is not None:
-            self._add(ended_after=self._lines)
+            self._add(ended_after=self._lines, comparison=comparison.to_json())
 
     def _add(self, **entry: object) -> None:
         # Counted first: a line that cannot be written must spoil the count.
@@ -57,6 +58,7 @@ class Rollout:
     scores: tuple[float, ...]
     levels: dict[str, list[float]]
     """Each channel's."""
+    comparison: Comparison
     alarmed: bool
     success: bool | None
     """As a person marked it."""
@@ -88,8 +90,9 @@ def _read(number: int, path: Path, detector: str) -> Rollout:
         scores = tuple(float(entry["score"]) for entry in entries if "score" in entry)
         steps = [entry["channels"] for entry in entries if "channels" in entry]
         levels = {name: [float(step[name]) for step in steps] for name in (steps[0] if steps else ())}
+        compared = [Comparison.from_json(entry["comparison"]) for entry in entries if "comparison" in entry]
     except (ValueError, TypeError, KeyError):
-        entries, scores, levels = [], (), {}
+        entries, scores, levels, compared = [], (), {}, []
     facts = {name: value for entry in entries for name, value in entry.items()}
     flaws = {
         "its log is damaged": "detector" not in facts,
@@ -106,6 +109,7 @@ def _read(number: int, path: Path, detector: str) -> Rollout:
         facts.get("task", ""),
         scores,
         levels,
+        compared[0] if compared else Comparison.from_json([[], [], []]),
         any(entry.get("alarm") for entry in entries),
         facts.get("success"),
         next((flaw for flaw, present in flaws.items() if present), ""),

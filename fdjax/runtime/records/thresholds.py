@@ -11,6 +11,7 @@ from ..bundle.manifest import is_intact, sealed
 from ..errors import UserError
 from ..score.calibration import ANY_TASK, Calibration, Success, by_task, check_enough, suspects
 from ..score.conformal import check_alpha
+from ..score.mismatch import mismatch, refusal
 from .files import replace_file
 from .rollouts import Rollout, read_rollouts
 
@@ -43,7 +44,12 @@ def current_calibration(bundle: Bundle) -> Calibration | None:
 
 
 def calibrate(
-    bundle: Bundle, alpha: float = 0.05, per_task: bool = False, band: bool | None = None, since: int = 1
+    bundle: Bundle,
+    alpha: float = 0.05,
+    per_task: bool = False,
+    band: bool | None = None,
+    since: int = 1,
+    allow_mismatch: bool = False,
 ) -> tuple[Calibration, list[int]]:
     """Store a threshold from the marked successes. Also gives those whose peak is far above the rest.
 
@@ -59,6 +65,9 @@ def calibrate(
     groups = by_task(successes, per_task) or {ANY_TASK: []}
     for task, group in groups.items():
         check_enough([item.family for item in group], task, alpha, band, _COUNTED, _ADVICE)
+    cause = mismatch([item.comparison for item in usable], bundle.manifest.cameras, bundle.manifest.robot)
+    if cause and not allow_mismatch:
+        raise refusal(cause)
     calibration = Calibration.fit(successes, alpha, band, per_task)
     content = {"calibration": asdict(calibration), "rollouts": [item.number for item in usable]}
     replace_file(calibration_file(bundle.records, bundle.manifest.detector), sealed(content).encode())

@@ -33,6 +33,8 @@ class RobotSpec:
     action_size: tuple[float, ...]
     state_size: tuple[float, ...]
     """The sizes are the largest usual magnitudes, which betray the units."""
+    periods: tuple[float, ...] = ()
+    """A full turn of each joint whose readings wrap round, and 0 for the others. Empty if none does."""
 
     @property
     def absolute(self) -> Bool[np.ndarray, "action"]:

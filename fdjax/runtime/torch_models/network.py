@@ -45,13 +45,13 @@ class Network:
     def embed(self, frames: Sequence[np.ndarray]) -> Float[np.ndarray, "frame rows columns channel"]:
         """Each frame is a prepared image, or the trunk's features of one."""
         with self._running():
-            features = [
+            features = (
                 self._trunk(self._tensor(frame[None]))
                 if self._trunk and frame.dtype == np.uint8
                 else self._tensor(frame[None])
                 for frame in frames
-            ]
-            return self._vae(torch.cat(features)).cpu().numpy().copy()
+            )
+            return torch.cat(list(map(self._vae, features))).cpu().numpy().copy()
 
     def evidence(self, window: Window) -> Evidence:
         with self._running():

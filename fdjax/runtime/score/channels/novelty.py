@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -79,6 +79,18 @@ class MemoryBank:
         distances = np.sqrt(squares.sum(axis=-1, dtype=np.float64))
         return PatchValues(distances, cells.sum(axis=-1)[:, :, rows][..., columns])
 
+    def by_view(
+        self, latents: Sequence[Float[np.ndarray, "tick rows columns channel"]]
+    ) -> tuple[Float[np.ndarray, "tick camera"], Float[np.ndarray, "tick joint"]]:
+        """Heedless of the joints: each camera's distance to its nearest view, and the pose where all are."""
+        joints, views = len(self.state_mean), np.stack(list(map(_view_features, latents)), dtype=np.float32)
+        known, posed = np.split(self.moments, [-2 * joints], axis=-1)
+        products = np.einsum("ctf,cmf->ctm", views, known, optimize=views.shape[1] > 1)
+        squares = (self._norms - np.square(posed).sum(axis=-1))[:, None] - 2 * products
+        distances = np.sqrt(np.maximum(squares.min(axis=-1) + np.square(views).sum(axis=-1), 1e-12))
+        poses = posed[0, squares.sum(axis=0).argmin(axis=-1), :joints] * joints**0.5 / _POSE_WEIGHT
+        return distances.T, poses * self.state_scale + self.state_mean
+
     @cached_property
     def _norms(self) -> Float[np.ndarray, "camera moment"]:
         return np.square(self.moments).sum(axis=-1)
@@ -89,15 +101,8 @@ class MemoryBank:
         poses = (trajectory.states - self.state_mean) / self.state_scale
         heading = np.tanh(poses[ticks] - poses[np.maximum(ticks - _HEADING_TICKS, first_trusted(trajectory))])
         pose = np.hstack([_POSE_WEIGHT * poses[ticks], _HEADING_WEIGHT * heading]) / poses.shape[1] ** 0.5
-        features = []
-        for camera in trajectory.latents:
-            view = camera[ticks]
-            for axis in (1, 2):
-                starts = np.unique(_cells(view.shape[axis]), return_index=True)[1]
-                view = np.add.reduceat(view, starts, axis=axis) * (len(starts) / view.shape[axis])
-            size = math.prod(view.shape[1:])
-            features.append(np.hstack([view.reshape(len(ticks), size) / size**0.5, pose]))
-        return np.stack(features, dtype=np.float32)
+        views = (np.hstack([_view_features(camera[ticks]), pose]) for camera in trajectory.latents)
+        return np.stack(list(views), dtype=np.float32)
 
 
 class UnfamiliarView(Channel):
@@ -138,6 +143,15 @@ class UnfamiliarScene(UnfamiliarView):
 
     def explain(self, trace: Trace) -> str:
         return "The episode opened on a scene unlike that of any demonstration."
+
+
+def _view_features(view: Float[np.ndarray, "tick rows columns channel"]) -> Float[np.ndarray, "tick feature"]:
+    for axis in (1, 2):
+        if view.shape[axis] > _MAX_SIDE:
+            starts = np.unique(_cells(view.shape[axis]), return_index=True)[1]
+            view = np.add.reduceat(view, starts, axis=axis) * (len(starts) / view.shape[axis])
+    size = math.prod(view.shape[1:])
+    return view.reshape(len(view), size) / size**0.5
 
 
 def _cells(side: int) -> Int[np.ndarray, "side"]:

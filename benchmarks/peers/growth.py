@@ -1,4 +1,4 @@
-"""The targets that need no peer: an accelerator's rates, the wait for data, and growth with the dataset."""
+"""Growth with the dataset, and the wait for data."""
 
 import os
 import shutil
@@ -12,29 +12,10 @@ import numpy as np
 from tensorboardX.proto.event_pb2 import Event
 
 from fdjax.bench.made_up import random_dataset
-from fdjax.bench.timing import race
-from fdjax.training.flops import matrix_rate
-from peers.lines import Line, Setup, rate
+from peers.lines import Line, Setup
 
-BATCH = 256
 EPISODES, TICKS = 40, 50
 TRAINING = ["--config", "small", "--data.features", "patches", "--steps", "100", "--vae_train.steps", "50"]
-
-
-def pixels(setup: Setup) -> Iterator[Line]:
-    work = setup.rig("base", BATCH).pixels
-    frames = rate(work.items, race({"pixels": work.call}, 5)["pixels"])
-    yield Line("fdjax alone", f"`base` from decoded pixels to score, batch {BATCH}", f"{frames} frames/s", "")
-
-
-def utilisation(setup: Setup) -> Iterator[Line]:
-    rig = setup.rig("base", BATCH)
-    work = rig.train
-    timing = race({"train": work.call}, 5)["train"]
-    best = matrix_rate(rig.run.settings.compute.dtype) * rig.mesh.size
-    detail = f"{rate(work.items, timing)} windows/s; matrix rate {best / 1e12:.0f} TFLOP/s"
-    share = f"{work.flops / timing.median / best:.0%} of the matrix rate"
-    yield Line("fdjax alone", f"`base` training, batch {BATCH}", share, detail)
 
 
 def growth(setup: Setup) -> Iterator[Line]:
@@ -57,7 +38,7 @@ def growth(setup: Setup) -> Iterator[Line]:
     shares = list(logged(run / "logs/detector", "data_wait_share"))
     yield Line(
         "fdjax alone",
-        "Time that `small`'s train step waits for Grain",
+        "Time that `small`'s train step waits for its feed",
         f"{np.mean(shares):.2%}",
         f"at worst {max(shares):.2%} over 25 steps",
     )

@@ -1,0 +1,31 @@
+"""Where a person took over from the policy, as LeRobot's DAgger and HIL-SERL record it."""
+
+from contextlib import suppress
+
+import numpy as np
+from jaxtyping import Bool
+
+from fdjax.data.episodes import Episode
+from fdjax.data.formats.columns import finite_numbers
+from fdjax.errors import EpisodeError
+
+_NAMES = ("intervention", "is_intervention")
+
+
+def intervention(episode: Episode) -> int | None:
+    """The first row in which a person drove."""
+    driven = _driven(episode)
+    return int(driven.argmax()) if driven.any() else None
+
+
+def is_teleoperated(episode: Episode) -> bool:
+    """Whether a person drove throughout, so that it is a demonstration."""
+    return bool(_driven(episode).all())
+
+
+def _driven(episode: Episode) -> Bool[np.ndarray, "row"]:
+    for name in episode.dataset.info.features:
+        if name.rpartition(".")[2] in _NAMES:
+            with suppress(EpisodeError):  # Such rows show their fault when they are read.
+                return finite_numbers(episode.column(name), 1, name)[:, 0] != 0
+    return np.zeros(1, bool)
