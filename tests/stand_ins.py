@@ -158,13 +158,14 @@ class Bucket:
 
 
 class Hub:
-    """Dataset repositories, each with its newest commit alone. `downloads` lists file names in order."""
+    """Dataset repositories, each with main and its tags. `downloads` lists file names in order."""
 
     def __init__(self):
         self.repositories, self.downloads, self.requests = {}, [], 0
+        self.tags, self.refusals = {}, 0
 
-    def put_folder(self, repository, folder):
-        self.repositories[repository] = _files(folder)
+    def put_folder(self, repository, folder, tag=None):
+        (self.tags if tag else self.repositories)[(repository, tag) if tag else repository] = _files(folder)
         return repository
 
     def answer(self, method, path, query, body):
@@ -173,10 +174,16 @@ class Hub:
         if not match or match[1] not in self.repositories:
             return 404, {}, {"X-Error-Code": "RepoNotFound"}
         repository, action, revision, name = match.groups()
-        files = self.repositories[repository]
-        ids = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
-        commit = hashlib.sha1(json.dumps(ids, sort_keys=True).encode()).hexdigest()
-        if revision not in (None, "main", commit):
+        if self.refusals:
+            self.refusals -= 1
+            return 429, {}, {"Retry-After": "0"}
+        tagged = [((tag,), files) for (owner, tag), files in self.tags.items() if owner == repository]
+        for names, files in [((None, "main"), self.repositories[repository]), *tagged]:
+            ids = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
+            commit = hashlib.sha1(json.dumps(ids, sort_keys=True).encode()).hexdigest()
+            if revision in (*names, commit):
+                break
+        else:
             return 404, {}, {"X-Error-Code": "RevisionNotFound"}
         if action == "tree":
             tree = [
@@ -213,6 +220,7 @@ def hub(monkeypatch, home):
             variables | {"HUB_DISABLE_TELEMETRY": 1, "HUB_DISABLE_IMPLICIT_TOKEN": 1}
         ).items():
             monkeypatch.setenv(f"HF_{name}", str(value))
+        monkeypatch.setenv("HF_LEROBOT_HOME", str(home / "lerobot"))
         # The library read those variables when it was imported.
         for name, value in {
             "ENDPOINT": service.url,

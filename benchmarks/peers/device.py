@@ -65,7 +65,9 @@ def training(setup: Setup) -> Iterator[Line]:
         state = jax.block_until_ready(work.call())
     seconds = (time.perf_counter() - start) / dispatches
     best = matrix_rate(rig.run.settings.compute.dtype) * rig.mesh.size
-    detail = f"{work.items / seconds:,.0f} windows/s; loss {float(state.loss):.3g}; {best / 1e12:.3g} TFLOP/s at best"
+    detail = (
+        f"{work.items / seconds:,.0f} windows/s; loss {float(state.loss):.3g}; of {best / 1e12:.3g} TFLOP/s"
+    )
     share = f"{work.flops / seconds / best:.0%} of the matrix rate"
     yield Line("fdjax alone", f"`{PRESET}` training, {STEPS} steps at batch {BATCH}", share, detail)
     with jax.profiler.trace(setup.work / "profile", create_perfetto_trace=True):

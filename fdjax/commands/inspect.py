@@ -149,11 +149,11 @@ class _Inspector:
             min(cores(), _MAX_THREADS),
         )
         found = list(track(examined, "Inspecting episodes", len(chosen)) if alone else examined)
-        compare(found)
         for item in found:
             item.label = given[item.episode.meta.index] if given else item.label
             item.objection = failure(item.episode, item.label) or objection(item.episode, judgments)
             self._note_duplicate(item)
+        compare([item for item in found if not item.objection])
         if self._selection is None and dataset.action_columns:
             problems += self._repeats_in_other_splits(dataset, views)
         self.pictured += [

@@ -46,7 +46,17 @@ from fdjax.training.loop import check_batch
 
 _log = logging.getLogger(__name__)
 
-_KEPT = ("score.channels", "score.readout", "train.steps", "compute.batch")
+# The settings in which a preset differs from an earlier release's.
+_KEPT = (
+    *("score.channels", "score.readout", "compute.batch", "trunk.final_norm"),
+    *("vae.usage_weight", "vae.layer_scale", "model.layout", "model.action_mlp"),
+    *("train.steps", "train.resident_gb"),
+    *(
+        f"{stage}.{name}"
+        for stage in ("vae_train", "train")
+        for name in ("checkpoint_every", "passes", "keep_best")
+    ),
+)
 
 
 def train(
@@ -158,7 +168,7 @@ def _resolved(
     parent: CameraModel | None,
     plugins: Plugins,
 ) -> Settings:
-    """A run keeps its preset and its precision, and its score and steps unless told others."""
+    """A run keeps its preset and its precision, and what `_KEPT` names unless told otherwise."""
     stored = None
     if hosts.leading():
         check_usable(folder)
@@ -189,7 +199,9 @@ def _announce(run: CameraModel, selection: Selection, finished: bool) -> None:
     trained, held_out = len(selection.trained), len(selection.held_out)
     settings, rigs = run.settings, run.record.rigs
     views = " and ".join(run.views)
-    _log.info("Watching %s with the %s preset, in %s.", views, settings.preset, settings.compute.precision)
+    _log.info(
+        "Watching %s with the %s preset, in %s precision.", views, settings.preset, settings.compute.precision
+    )
     _log.info("Actions: %s. --data.action_kind overrides this.", describe_actions(run.record.robot))
     source = f" of {len(rigs)} rigs" if rigs else ""
     _log.info("Training on %d episodes%s and holding out %d.", trained, source, held_out)

@@ -116,7 +116,7 @@ def test_new_latents_reach_the_detector_on_the_devices_and_old_ones_are_sent(
     assert batches == 2 * 3
     cached, batches = scored(rig.batch_scorer)
     np.testing.assert_array_equal(cached, expected)
-    assert batches == 2 * 3
+    assert batches == 5
 
     monkeypatch.setattr("fdjax.runs.latent_ring._AHEAD_TICKS", 0)
     monkeypatch.setattr("fdjax.runs.latent_ring._AHEAD_BATCHES", 1)

@@ -12,6 +12,7 @@ from fdjax.data.episodes import Episode
 from fdjax.errors import UserError
 from fdjax.runs.encoder import Encoder
 from fdjax.runs.tensor_files import read_tensors
+from fdjax.runtime import Monitor
 from fdjax.stages.embedding import Embedding
 from fdjax.stages.plan import plan_run
 
@@ -54,6 +55,25 @@ def test_rigs_are_brought_to_common_joints_and_those_that_cannot_be_are_recorded
         assert len(states) == 30
         np.testing.assert_allclose(states.mean(axis=0), base.record.robot.state_mean, atol=12)
         assert 2 < states.std(axis=0).mean() < 15
+
+
+def test_each_rig_is_scored_and_guarded_with_its_own_statistics(base, collection, tmp_path):
+    def peak(dataset, **overrides):
+        return np.median([curve.peak for curve in fdjax.Run.open(base, overrides).curves(dataset)])
+
+    usual, new = peak(collection / "ada/pick"), rig(tmp_path / "new", range(330, 334), offset=-70)
+    assert max(peak(collection / "ben/pick"), peak(collection / "cho/pick"), peak(new)) < 2 * usual
+    assert peak(new, **{"data.rig": "typical"}) > 2 * peak(new)
+
+    bundle = fdjax.export_bundle(base, tmp_path / "bundle", overrides={"data.rig": "ben/pick"}).folder
+    episode = fdjax.Dataset.open(new).episode(0)
+    rows, live = episode.rows(), []
+    with Monitor.load(bundle, log_only=True, check_views=False) as monitor:
+        monitor.reset()
+        for index, image in enumerate(episode.images("wrist", range(30))):
+            live.append(monitor.observe({"wrist": image}, rows.states[index], index / 10).score)
+            monitor.act(rows.actions[index])
+    np.testing.assert_allclose(live[1:], next(base.curves(new)).scores, atol=5e-3)
 
 
 def test_a_warm_start_reads_no_episode_but_a_changed_one(tmp_path, monkeypatch, base, collection):

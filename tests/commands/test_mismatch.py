@@ -38,7 +38,7 @@ def test_rollouts_of_another_setup_are_refused(run, cause):
 
 def test_one_broken_rollout_is_named_and_can_be_allowed(run):
     dataset = toy.in_memory(*SUCCESSES[:18], joints(SUCCESSES[18], np.pi / 180, 0))
-    with pytest.raises(UserError, match="episode 18: its state is .* other units"):
+    with pytest.raises(UserError, match=r"episode 18: its state is .* other units"):
         fdjax.calibrate(run, dataset, all_successful=True)
     allowed = fdjax.calibrate(run, dataset, all_successful=True, allow_mismatch=True, allow_blind=True)
     assert allowed.thresholds[0].suspects == (18,)

@@ -12,6 +12,7 @@ import pytest
 import toy
 
 import fdjax
+from fdjax.runtime.score.windows import Cut
 from fdjax.training.inference import Inference
 
 NEW_CHANNEL = """
@@ -106,9 +107,9 @@ def test_an_open_run_keeps_its_overrides(trained):
 def test_each_ode_is_solved_once(run, tmp_path, monkeypatch):
     solved, launch = [], Inference.launch
 
-    def counting(self, batch):
-        solved.append(isinstance(batch, fdjax.Window))
-        return launch(self, batch)
+    def counting(self, batch, *shared):
+        solved.append(isinstance(batch, Cut))
+        return launch(self, batch, *shared)
 
     monkeypatch.setattr(Inference, "launch", counting)
     episodes = [toy.episode(700 + seed, length=12) for seed in range(4)]

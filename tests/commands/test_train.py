@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 
 import numpy as np
@@ -7,8 +8,9 @@ import toy
 from filelock import FileLock
 
 import fdjax
+from fdjax.data.windows.pools import Pools
 from fdjax.errors import UserError
-from fdjax.runs.encoder import Encoder
+from fdjax.runs.decoding import Decoder
 from fdjax.runtime.score.migrations import FORMAT_2_CHANNELS
 from fdjax.stages import detector_stage
 
@@ -22,12 +24,14 @@ def weights(folder):
 @pytest.fixture
 def embedded(monkeypatch):
     """Every frame that passes through the trunk."""
-    seen, frames = [], Encoder.frames
+    seen, batches = [], Decoder.batches
 
     def recording(*arguments):
-        return (seen.append(frame.tobytes()) or frame for frame in frames(*arguments))
+        for order, wanted, frames in batches(*arguments):
+            seen.extend(frame.tobytes() for frame in (() if frames is None else frames))
+            yield order, wanted, frames
 
-    monkeypatch.setattr(Encoder, "frames", recording)
+    monkeypatch.setattr(Decoder, "batches", recording)
     return seen
 
 
@@ -73,21 +77,43 @@ def test_a_run_describes_itself(trained):
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, demos, tiny, trained):
-    window, made = detector_stage.excerpt, iter(range(17 * 300))
+    draws = Pools.draws
 
-    def until_step_300(*arguments):
-        if next(made, None) is None:
+    def until_step_300(pools, places, step):
+        if step == 300:
             raise RuntimeError("power cut")
-        return window(*arguments)
+        return draws(pools, places, step)
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="power cut"):
-        patch.setattr(detector_stage, "excerpt", until_step_300)
+        patch.setattr(Pools, "draws", until_step_300)
         fdjax.train(demos, tmp_path / "run", overrides=tiny)
     with pytest.raises(UserError, match="has not finished"):
         fdjax.score(tmp_path / "run", demos, tmp_path / "scores.parquet")
     assert (tmp_path / "run/checkpoints/detector/250").is_dir()
     fdjax.train(demos, tmp_path / "run", overrides=tiny)
     assert weights(tmp_path / "run") == weights(trained)
+
+
+def test_a_schedule_is_sized_by_the_data_and_pools_take_turns(tmp_path, demos, tiny, monkeypatch):
+    loaded, load = [], Pools.load
+    monkeypatch.setattr(Pools, "load", lambda *given: loaded.append(given[-1]) or load(*given))
+    fitted, fit = [], detector_stage.fit
+    monkeypatch.setattr(detector_stage, "fit", lambda *given: fitted.append(given[-1]) or fit(*given))
+    sized = {"train.passes": 2, "train.keep_best": True, "train.resident_gb": 1e-4, "score.channels": "jump"}
+    fdjax.train(demos, tmp_path / "run", overrides=tiny | sized)
+    assert (fitted[0].settings.steps, fitted[0].keep_best) == (math.ceil(2 * 20 * 33 / 16), True)
+    assert sorted(loaded) == [0, 0, 1, 2]
+
+
+def test_a_mixed_run_keeps_its_threshold_on_a_cpu_without_bfloat16(calibrated, rollouts, monkeypatch):
+    def curve(precision, has_bfloat16):
+        monkeypatch.setattr("fdjax.runs.folder.cpu_has_bfloat16", lambda: has_bfloat16)
+        return next(fdjax.Run.open(calibrated, {"compute.precision": precision}).curves(rollouts, 24))
+
+    exact, without, rounded = curve("float32", True), curve("mixed", False), curve("mixed", True)
+    np.testing.assert_array_equal(without.scores, exact.scores)
+    np.testing.assert_array_equal(rounded.thresholds, exact.thresholds)
+    assert 0 < np.abs(rounded.scores - exact.scores).max() < 0.1
 
 
 def test_a_folder_is_never_overwritten_by_another_run(tmp_path, run, demos, tiny):

@@ -8,7 +8,7 @@ from fdjax.errors import UserError
 def test_the_paper_preset_is_the_published_recipe():
     paper = load_settings("paper")
     assert (paper.model.layout, paper.model.width, paper.model.depth, paper.model.mlp) == (
-        "published",
+        "paper",
         504,
         10,
         2048,

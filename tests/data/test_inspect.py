@@ -10,6 +10,8 @@ from PIL import Image
 
 from fdjax.cli.main import main
 from fdjax.commands.inspect import inspect
+from fdjax.data.episodes import Rows
+from fdjax.data.formats.thumbnails import thumbnails
 from fdjax.data.inspection.camera_survey import survey
 
 TOP = "observation.images.top"
@@ -94,16 +96,18 @@ def test_duplicates_black_cameras_and_repeated_frames_are_reported(tmp_path):
     items[4].frames = np.repeat(items[4].frames[::2], 2, axis=0)
     result = inspect(toy.write(tmp_path / "data", items))
     expected = ["duplicate of episode 0", "same actions and states as episode 0", "black", "repeated frames"]
-    for index, (problem, words) in enumerate(zip(problems(result), expected, strict=True), start=1):
-        assert problem[:2] == ("warning", index)
-        assert words in problem[2]
+    warnings = [problem for problem in problems(result) if problem[0] == "warning"]
+    for index, (problem, words) in enumerate(zip(warnings, expected, strict=True), start=1):
+        assert problem[1] == index and words in problem[2]
+    assert [problem[1] for problem in problems(result) if problem[0] == "error"] == [3, 4]
 
 
 def test_an_arm_at_rest_is_no_stalled_camera():
     item = toy.episode(0, 20)
     rows = [0] * 60 + list(range(20))
-    assert survey(item.frames[rows], item.states[rows]).repeated == 0
-    assert survey(item.frames[[0] * 80], item.states[rows]).repeated == 1
+    pictures, table = thumbnails(item.frames), Rows(np.arange(20), item.actions, item.states).at(rows)
+    assert survey(pictures[rows], table, 10).repeated == 0
+    assert survey(pictures[[0] * 80], table, 10).repeated == 1
 
 
 def test_other_column_names_do_not_stop_the_inspection(root):

@@ -1,9 +1,11 @@
 import numpy as np
+import openpyxl
 import pytest
 import toy
 import wild
 
 from fdjax.config.data import DataSettings
+from fdjax.config.loading import load_settings
 from fdjax.data.episodes import Dataset
 from fdjax.data.labels import Label, own_label, read_labels
 from fdjax.errors import UserError
@@ -44,6 +46,34 @@ def test_a_doubtful_row_is_never_a_success(tmp_path, episodes, rows, message):
     (tmp_path / "labels.csv").write_text(f"episode_index,success\n{rows}")
     with pytest.raises(UserError, match=message):
         read_labels(episodes, tmp_path / "labels.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("mode", ["glissé", "Würfel fällt 5 € hin", "¿±°?"])
+def test_labels_and_settings_in_any_usual_encoding(tmp_path, episodes, encoding, mode):
+    (tmp_path / "labels.csv").write_text(
+        f"Episode,Success,Onset,Mode\r\n0,1,,\r\n1,0,4,{mode}", encoding, newline=""
+    )
+    assert read_labels(episodes, tmp_path / "labels.csv") == {0: Label(True), 1: Label(False, 4, mode=mode)}
+    (tmp_path / "settings.yaml").write_text(f"# {mode}\ndata:\n  split: {mode}", encoding)
+    assert load_settings(tmp_path / "settings.yaml").data.split == mode
+
+
+def test_an_onset_in_other_units_is_not_dropped(tmp_path, episodes):
+    (tmp_path / "labels.csv").write_text("episode_index,success,onset_seconds\n0,1,\n1,0,4")
+    with pytest.raises(UserError, match=r"onset_seconds.*under onset_frame"):
+        read_labels(episodes, tmp_path / "labels.csv")
+
+
+def test_a_workbook(tmp_path, episodes):
+    book = openpyxl.Workbook()
+    for row in (["Monday"], [], ["episode_index", "success", "onset_frame"], [0, True], [1.0, False, 4]):
+        book.active.append(row)
+    book.save(tmp_path / "labels.xlsx")
+    assert read_labels(episodes, tmp_path / "labels.xlsx") == {0: Label(True), 1: Label(False, 4)}
+    (tmp_path / "labels.xlsx").write_text("episode_index,success")
+    with pytest.raises(UserError, match="as a workbook"):
+        read_labels(episodes, tmp_path / "labels.xlsx")
 
 
 def test_a_quote_in_the_title_and_short_rows_do_no_harm(tmp_path, episodes):

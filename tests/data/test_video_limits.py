@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import toy
 
-from fdjax.data.formats import video
+from fdjax.data.formats import video_index
 from fdjax.data.formats.video import VideoSpan, decode_image
 from fdjax.data.formats.video_index import Stretch
 from fdjax.errors import EpisodeError
@@ -46,13 +46,12 @@ def test_a_gap_after_the_last_row_and_a_wall_clocks_stamps_do_no_harm(tmp_path):
 def test_thinned_rows_are_not_paired_with_the_start_of_a_faster_video(tmp_path):
     path = stamped(tmp_path / "a.mp4", range(0, 400, 50))
     assert numbers(path, 8) == list(range(8))
-    with pytest.raises(EpisodeError, match="8 frames at 20 fps for 4 rows at 10 fps"):
-        numbers(path, 4)
+    assert numbers(path, 4) == [0, 2, 4, 6]
 
 
 def test_frames_past_the_limit_are_refused(tmp_path, monkeypatch):
     path = stamped(tmp_path / "a.mp4", [0, 100])
-    monkeypatch.setattr(video, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(video_index, "MAX_PIXELS", 1000)
     with pytest.raises(EpisodeError, match=r"32x32.*the limit"):
         numbers(path, 2)
     encoder = av.CodecContext.create("png", "w")

@@ -339,7 +339,7 @@ def test_each_part_of_a_large_file_is_decoded_once(root, monkeypatch):
         pq.ParquetFile, "read_row_group", lambda *a, **k: calls.append(a[2]) or decode(*a, **k)
     )
     assert_aligned(root)
-    assert sorted(calls) == [["action"], ["frame_index"], ["observation.state"]]
+    assert sorted(calls) == [["action"], ["frame_index"], ["observation.state"], ["timestamp"]]
 
 
 @pytest.mark.parametrize(

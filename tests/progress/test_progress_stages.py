@@ -60,6 +60,7 @@ def test_a_simulators_columns_are_taken_as_they_are(tmp_path):
     dataset = picking.write(tmp_path / "picks", PICKS, picking.simulator_columns, fps=30)
     assert main(["progress", "stages", str(dataset), "--out", str(tmp_path / "table.csv")]) == 0
     assert np.hstack(FrameTable(tmp_path / "table.csv").progress()).tolist() == np.hstack(TRUTH).tolist()
+    (tmp_path / "table.csv").write_text((tmp_path / "table.csv").read_text() + "\n")
     assert main(["progress", "stages", str(dataset), "--out", str(tmp_path / "table.csv")]) == 2
 
 

@@ -108,3 +108,19 @@ def test_decimal_commas_do_not_stand_beside_the_new_columns_points(tmp_path):
     label(tmp_path, text)
     written = [(row["task"], row["distance"], row["progress"]) for row in rows(tmp_path / "out.csv")]
     assert written == [("pick, then place", "0.3", "0.5"), ("pick, then place", "0.25", "1.0")]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_result_is_replaced_only_while_it_is_unedited(tmp_path, suffix):
+    table, out = tmp_path / "stages.csv", tmp_path / f"progress{suffix}"
+    for last in (0.1, 0.2):
+        table.write_text(f"episode_index,task,success,stage,distance\n0,a,1,go,0.5\n0,a,1,go,{last}\n")
+        label_progress(table, out)
+    if suffix == ".csv":
+        out.write_text(out.read_text().replace("1.0", "0.9"))
+    else:
+        pq.write_table(pq.read_table(out).append_column("note", [["mine", ""]]), out)
+    edited = out.read_bytes()
+    with pytest.raises(UserError, match="it has been edited"):
+        label_progress(table, out)
+    assert out.read_bytes() == edited

@@ -163,3 +163,16 @@ def test_loading_refuses_a_runtime_that_scores_the_sample_otherwise(bundle, monk
     monkeypatch.setattr(branches, "_LEAST_SPREAD", 0.3)
     with pytest.raises(MonitorError, match="sample differs"):
         Monitor.load(bundle)
+
+
+def test_exporting_again_keeps_what_users_put_among_the_code(calibrated, bundle):
+    own = {"plugin/notes.txt": "mine", "runtime/fdjax_runtime/extra/hook.py": "mine too"}
+    for name, text in own.items():
+        (bundle / name).parent.mkdir(exist_ok=True)
+        (bundle / name).write_text(text)
+    (bundle / "plugin/lerobot_robot_fdjax/__init__.py").write_text("edited")
+    for _ in range(2):
+        fdjax.export_bundle(calibrated, bundle)
+    assert {name: (bundle / name).read_text() for name in own} == own
+    assert [path.read_text() for path in bundle.rglob("*.edited-*")] == ["edited"]
+    assert "GuardedFollower" in (bundle / "plugin/lerobot_robot_fdjax/__init__.py").read_text()

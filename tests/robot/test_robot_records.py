@@ -149,3 +149,13 @@ def test_a_mistake_is_one_message(bundle, capsys, arguments):
 def test_the_commands_load_neither_torch_nor_jax():
     check = "import sys, fdjax.runtime.command; assert not {'torch', 'jax'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_only_the_newest_alarm_clips_are_kept(bundle, monkeypatch):
+    monkeypatch.setattr("fdjax.runtime.records.alarm_clips.MOST_KEPT", 3)
+    with Monitor.load(bundle) as monitor:
+        for _ in range(5):
+            monitor.reset()
+            play(monitor, toy.episode(100), frames=range(3))
+            monitor.fail("hardware", "a cable")
+    assert sorted(path.stem for path in (bundle / "robot/alarms").iterdir()) == ["0003", "0004", "0005"]

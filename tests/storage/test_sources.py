@@ -1,4 +1,7 @@
+import os
 import shutil
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,3 +128,28 @@ def test_a_mistyped_location_is_explained(typed, message, asks, hub, bucket, pic
 def test_a_hub_id_has_several_spellings(typed, hub, pick):
     hub.put_folder("alice/pick", pick)
     assert open_source(typed).stamp("meta/info.json")
+
+
+def test_an_id_is_read_where_and_as_lerobot_reads_it(hub, pick, tmp_path):
+    (tmp_path / "moved on").mkdir()
+    (tmp_path / "moved on/README.md").touch()
+    hub.put_folder("alice/pick", tmp_path / "moved on")
+    hub.put_folder("alice/pick", pick, tag="v2.1")
+    assert open_source("alice/pick").stamp("meta/info.json")
+    assert open_source("alice/pick@main").list() == ["README.md"]
+    recorded = shutil.copytree(pick, Path(os.environ["HF_LEROBOT_HOME"], "alice/pick"))
+    asked = hub.requests
+    assert open_source("alice/pick").location == str(recorded.resolve()) and hub.requests == asked
+    assert open_source("hf://alice/pick").location == "hf://alice/pick"
+
+
+def test_a_limit_on_the_rate_is_waited_out(hub, pick, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    hub.put_folder("alice/pick", pick)
+    hub.refusals = 3
+    source = open_source("alice/pick")
+    hub.refusals = 3
+    assert source.fetch("meta/info.json").is_file()
+    hub.refusals = 1000
+    with pytest.raises(UserError, match="Cannot fetch meta/episodes"):
+        source.fetch("meta/episodes.jsonl")

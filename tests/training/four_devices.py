@@ -42,7 +42,7 @@ def check_step(module, loss, batch, accumulate):
 
     def stepped(mesh, pieces):
         start = place(trainer(pieces).start(weights), WHOLE, mesh)
-        result = over_devices(trainer(pieces).step, mesh, WHOLE, training=True)(
+        result = over_devices(trainer(pieces).step, mesh, WHOLE, training=True, donate=True)(
             start, place(batch, SPLIT, mesh)
         )
         assert start.weights[0].is_deleted()
@@ -65,7 +65,7 @@ settings = load_settings("small", small | {"model.dropout": 0.1, "compute.precis
 detector = initialised(partial(build_detector, WindowShape(1, 2, 2, 2, 3, 4, 4), settings), 0)
 shapes = [(1, 4, 2, 2, 2), (4, 3), (1, 2, 2, 2), (1, 2, 2, 2)]
 windows = Window(*(RANDOM.standard_normal((8, *shape), np.float32) for shape in shapes))
-check_step(detector, batch_loss, Example.paired(windows), accumulate=2)
+check_step(detector, batch_loss, Example(windows, np.roll(windows.actions, 1, axis=0)), accumulate=2)
 print("detector")
 
 vae = initialised(partial(Vae, (2, 2, 6), VaeSettings(channels=2, width=4, depth=0), np.float32), 0)
@@ -88,6 +88,6 @@ np.testing.assert_allclose(
     next(four([jax.tree.map(lambda array: array[5:], windows)])), expected[5:], rtol=1e-4
 )
 assert four.compiled._cache_size() == 1
-program = four.compiled.lower(four.weights, place(windows, SPLIT, FOUR)).compile().as_text()
+program = four.compiled.lower(four.weights, place(windows, SPLIT, FOUR), ()).compile().as_text()
 assert not any(word in program for word in ("all-reduce", "all-gather", "collective-permute", "callback"))
 print("scorer")
