@@ -7,7 +7,7 @@ import numpy as np
 from fdjax.data.episodes import Episode
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.runs.decoding import CameraFrames
-from fdjax.runtime.score.channels.novelty import MemoryBank
+from fdjax.runs.encoder import Latents
 from fdjax.runtime.score.channels.state import memory_bank
 from fdjax.runtime.score.mismatch import UNDOINGS, Comparison, mismatch
 from fdjax.scoring.batch_scorer import BatchScorer
@@ -18,22 +18,27 @@ _MOST_EPISODES, _MOST_TICKS = 40, 30
 def mismatch_of(scorer: BatchScorer, episodes: Sequence[Episode]) -> str:
     """What makes them differ from training, if a camera or a joint does."""
     run, bank = scorer.run, memory_bank(scorer.run.folder, scorer.run.views)
-    compared = [
-        _compared(scorer, bank, episode) for episode in episodes[:: -(-len(episodes) // _MOST_EPISODES)]
-    ]
+    chosen = episodes[:: -(-len(episodes) // _MOST_EPISODES)]
+    rows, compared = [tick_rows(episode, run.settings.model) for episode in chosen], []
+    for episode, own, undone in zip(chosen, rows, _undone(scorer, chosen, rows), strict=True):
+        trajectory, ticks = scorer.trajectory(episode, own), slice(1, None, -(-len(own) // _MOST_TICKS))
+        distances, shown = bank.by_view([camera[ticks] for camera in trajectory.latents])
+        ratios = distances[:1] / bank.by_view(undone)[0] if undone else distances[:0]
+        compared.append(Comparison(ratios, trajectory.states[ticks], shown))
     return mismatch(compared, run.views, run.record.robot)
 
 
-def _compared(scorer: BatchScorer, bank: MemoryBank, episode: Episode) -> Comparison:
+def _undone(
+    scorer: BatchScorer, episodes: Sequence[Episode], rows: Sequence[list[int]]
+) -> list[list[Latents]]:
+    """For each episode and camera, the first view after every undoing. Features have none."""
     run, encoder = scorer.run, scorer.encoder
-    rows = tick_rows(episode, run.settings.model)
-    trajectory, ticks = scorer.trajectory(episode, rows), slice(1, None, -(-len(rows) // _MOST_TICKS))
-    distances, shown = bank.by_view([camera[ticks] for camera in trajectory.latents])
-    ratios = np.zeros((0, len(run.views)))
-    if run.record.trunk is not None:
-        firsts = [
-            next(encoder.decoder.frames(CameraFrames.of(episode, view, rows), 1, 2)) for view in run.views
-        ]
-        undone = encoder.encode(undo(frame) for frame in firsts for undo in UNDOINGS.values())
-        ratios = distances[:1] / bank.by_view(np.split(undone, len(firsts)))[0]
-    return Comparison(ratios, trajectory.states[ticks], shown)
+    if run.record.trunk is None:
+        return [[] for _ in episodes]
+    firsts = (
+        next(encoder.decoder.frames(CameraFrames.of(episode, view, own), 1, 2))
+        for episode, own in zip(episodes, rows, strict=True)
+        for view in run.views
+    )
+    latents = encoder.encode(undo(frame) for frame in firsts for undo in UNDOINGS.values())
+    return [np.split(own, len(run.views)) for own in np.split(latents, len(episodes))]

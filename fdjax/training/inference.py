@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from fdjax.cluster.devices import SPLIT, WHOLE, local_mesh, over_devices, place
 from fdjax.config.training import ClusterSettings
 from fdjax.storage.threads import cores
+from fdjax.training.allocator import return_freed_memory
 
 Module = TypeVar("Module", bound=nnx.Module)
 Tag = TypeVar("Tag")
@@ -41,7 +42,7 @@ class Inference(Generic[Module]):
         def kernel(weights: list[jax.Array], batch: Any, shared: tuple[jax.Array, ...] = ()) -> Any:
             return apply(nnx.merge(graph, jax.tree.unflatten(tree, weights)), batch, *shared)
 
-        self.kernel = kernel
+        self.kernel, self._launched = kernel, False
         self.compiled = over_devices(kernel, self.mesh, SPLIT, given=(WHOLE, SPLIT, WHOLE))
 
     def __call__(self, batches: Iterable[Any]) -> Iterator[Any]:
@@ -59,7 +60,11 @@ class Inference(Generic[Module]):
 
         Every device has all of what is `shared`.
         """
-        return self.compiled(self.weights, place(batch, SPLIT, self.mesh), shared)
+        result = self.compiled(self.weights, place(batch, SPLIT, self.mesh), shared)
+        if not self._launched:
+            self._launched = True
+            return_freed_memory()
+        return result
 
 
 def mixes_jobs(cluster: ClusterSettings) -> bool:

@@ -6,7 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import fdjax
 from fdjax.cli.main import main
+from fdjax.errors import UserError
 
 TABLE = """\
 episode_index,task,success,stage,distance,note
@@ -115,12 +117,12 @@ def test_a_result_is_replaced_only_while_it_is_unedited(tmp_path, suffix):
     table, out = tmp_path / "stages.csv", tmp_path / f"progress{suffix}"
     for last in (0.1, 0.2):
         table.write_text(f"episode_index,task,success,stage,distance\n0,a,1,go,0.5\n0,a,1,go,{last}\n")
-        label_progress(table, out)
+        fdjax.label_progress(table, out)
     if suffix == ".csv":
         out.write_text(out.read_text().replace("1.0", "0.9"))
     else:
         pq.write_table(pq.read_table(out).append_column("note", [["mine", ""]]), out)
     edited = out.read_bytes()
     with pytest.raises(UserError, match="it has been edited"):
-        label_progress(table, out)
+        fdjax.label_progress(table, out)
     assert out.read_bytes() == edited

@@ -32,7 +32,7 @@ class Survey(NamedTuple):
     look: list[float]
     """The mean picture, very small."""
     travel: float
-    """Of the joints, in their own units."""
+    """Of the joints, in their own units. Some recorders keep the last episode's state in the first row."""
     best_lag: float = 0.0
     lag: float = 0.0
     """The seconds by which the picture trails the joints: as fits best, and where that is plain."""
@@ -46,7 +46,7 @@ def survey(pictures: Thumbnails, rows: Rows | None, fps: float) -> Survey:
         _changing(cells[np.ptp(cells, axis=1) > _FLAT]),
         float(np.quantile(pictures.max(axis=-1), 0.9)),
         look.mean(axis=(0, 2, 4)).ravel().round().tolist(),
-        float(np.median(np.ptp(rows.states, axis=0))) if rows else 0.0,
+        float(np.ptp(rows.states[len(rows.states) > 1 :], axis=0).mean()) if rows else 0.0,
         *(lags(pictures, rows.states, fps) if rows else ()),
     )
 

@@ -10,7 +10,7 @@ from fdjax.runtime.score.robot import short_name
 
 # In grey levels of 255.
 _DARK, _DIM, _DIM_SHARE = 10, 40, 0.25
-_REPEATING = 0.3
+_REPEATING = 0.4
 _FIXED_SHARE = 0.3
 _CLEARLY_NEARER = 0.5
 _AGREEING, _FEWEST_AGREEING, _SAME_LAG_SECONDS = 0.8, 6, 0.15
@@ -40,7 +40,7 @@ def _reason(view: str, surveys: Mapping[str, Survey], usual: Mapping[str, Survey
         return f"is too dark to see by: its brighter parts reach {own.brightness:.0f} of 255"
     if own.blank >= 0.5 > most.blank:
         return f"is blank in {own.blank:.0%} of the frames"
-    if own.repeated > _REPEATING > 3 * most.repeated:
+    if own.repeated > _REPEATING > 4 * most.repeated:
         return f"repeats {own.repeated:.0%} of the frames in which the arm moves, unlike in most episodes"
     for other in surveys.keys() - {view}:
         if _resembles(own, usual[other], most) and _resembles(surveys[other], most, usual[other]):
