@@ -3,7 +3,7 @@
 #   fdjax train armnet/armnetbench_v01_lerobot_so101 --config armnetbench --out runs/armnet
 #   fdjax calibrate runs/armnet armnet/armnetbench_v01_lerobot_so101
 #   fdjax evaluate runs/armnet armnet/armnetbench_v01_lerobot_so101 --out reports/armnet
-# It names no preset, so it starts from the machine's: small on a CPU, base on an accelerator.
+# It starts from the preset small. Add --preset base for the larger model.
 data:
   cameras: [wrist]
   demonstrations: policy_type=teleoperated

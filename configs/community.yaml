@@ -1,6 +1,6 @@
 # Pretraining on mcobzarenco/community_curated_v0, or on any collection of its layout:
 #   fdjax train mcobzarenco/community_curated_v0 --config community --out runs/community
-# It names no preset, so it starts from the machine's: small on a CPU, base on an accelerator.
+# It starts from the preset small. Add --preset base for the larger model.
 data:
   cameras: [wrist]  # Each dataset's own, by meta/camera_kinds.json.
   use_judgments: true  # The collection holds failures too.

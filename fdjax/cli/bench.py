@@ -26,7 +26,7 @@ class Bench:
     """Time each stage on this machine, with random weights and made-up data. Takes any --section.setting."""
 
     config: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME|FILE ...")] = ()
-    """Presets or YAML files. Default: this machine's preset."""
+    """Presets or YAML files. Default: small."""
     stages: tuple[Component, ...] = STAGES
     """pixels is the whole way from resized frames to scores."""
     batches: Annotated[tuple[int, ...], tyro.conf.arg(metavar="N ...")] = ()

@@ -67,6 +67,7 @@ def export_bundle(
     opened, folder = RunFolder.open(run, overrides, plugins), local_output(out).resolve()
     if opened.camera_model:
         check_torch_models(opened.camera_model)
+    rate = _rate(opened)
     if find_spec("torch") is None:
         raise UserError("Exporting needs PyTorch. In fdjax's folder, run: pip install '.[export]'")
     from fdjax.export.writer import write_bundle
@@ -86,7 +87,7 @@ def export_bundle(
         version=version("fdjax"),
         detector=conditions_digest(scorer.made_with),
         readout_revision=REVISION,
-        rate=exact.settings.data.rate,
+        rate=rate,
         camera_model=spec,
         members=tuple(scorer.ensemble.files),
         votes=dict(scorer.ensemble.votes),
@@ -99,6 +100,15 @@ def export_bundle(
         _log.warning("The threshold made on the robot is kept, but is for another detector and is not used.")
     coverage = Coverage(stored.caught, stored.blind) if stored and stored.caught else None
     return Exported(folder, manifest.calibration, on_robot, parity, coverage)
+
+
+def _rate(run: RunFolder) -> float:
+    """At a guessed rate, the robot would see the demonstrated motion too fast or too slow."""
+    if not (run.camera_model and run.camera_model.record.rate_is_guessed):
+        return run.settings.data.rate
+    if run.settings.data.fps is None:
+        raise UserError(f"{run} was trained on a dataset that states no frame rate. Give it as --data.fps.")
+    return run.settings.data.fps
 
 
 def _float32_calibration(

@@ -85,6 +85,8 @@ class CameraRecord(Record, frozen=True):
     window: WindowShape
     rigs: dict[str, RobotSpec] = {}
     """Each dataset's own statistics, if they are of many rigs. `robot` is then the typical one."""
+    rate_is_guessed: bool = False
+    """Whether a dataset stated no frame rate, so that each of its steps counted as one tick."""
 
     @property
     def feature_shape(self) -> tuple[int, int, int]:

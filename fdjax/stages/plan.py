@@ -76,6 +76,7 @@ def plan_run(
         history=settings.model.history,
         horizon=settings.model.horizon,
     )
+    opened = (group[0].dataset for group in found.groups)
     record = CameraRecord(
         versions=package_versions(),
         settings=settings,
@@ -85,6 +86,7 @@ def plan_run(
         window=window,
         inputs=selection.inputs,
         rigs=rigs,
+        rate_is_guessed=any(not (each.reader.states_fps or each.settings.fps) for each in opened),
         code=outside_code_of(settings),
         **selection.as_recorded(),
     )

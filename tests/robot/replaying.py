@@ -33,7 +33,8 @@ def compare_with_score(command, run, bundle, datasets, folder):
     """Replay `datasets` (path: episodes) with `command`. Gives the worst relative error, and the alarms."""
     offline = {}
     for number, (root, chosen) in enumerate(datasets.items()):
-        table = pq.read_table(fdjax.score(run, root, folder / f"{number}.parquet", episodes=chosen).path)
+        exact = fdjax.Run.open(run, {"compute.precision": "float32"})
+        table = pq.read_table(fdjax.score(exact, root, folder / f"{number}.parquet", episodes=chosen).path)
         for episode in Dataset(root, DataSettings()).episodes(chosen):
             name, rows = f"{number}-{episode.meta.index}", episode.rows()
             frames = np.stack(list(episode.images("wrist", range(episode.meta.length))))

@@ -176,3 +176,12 @@ def test_exporting_again_keeps_what_users_put_among_the_code(calibrated, bundle)
     assert {name: (bundle / name).read_text() for name in own} == own
     assert [path.read_text() for path in bundle.rglob("*.edited-*")] == ["edited"]
     assert "GuardedFollower" in (bundle / "plugin/lerobot_robot_fdjax/__init__.py").read_text()
+
+
+def test_a_guessed_rate_is_not_exported(run, tmp_path):
+    record = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(record | {"rate_is_guessed": True}))
+    with pytest.raises(UserError, match="states no frame rate"):
+        fdjax.export_bundle(run, tmp_path / "bundle")
+    fdjax.export_bundle(run, tmp_path / "bundle", overrides={"data.fps": 5})
+    assert json.loads((tmp_path / "bundle/manifest.json").read_text())["rate"] == 5
