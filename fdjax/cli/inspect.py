@@ -75,9 +75,11 @@ def _print_dataset(result: "Inspection") -> None:
     more = f", and {len(tasks) - _TASKS_SHOWN} more" if len(tasks) > _TASKS_SHOWN else ""
     print(f"Tasks: {', '.join(tasks[:_TASKS_SHOWN]) or 'none named'}{more}.")
     if labels := result.labels:
+        from fdjax.evaluation.wording import counted
+
         print(
-            f"Labels, from {labels.source}: {labels.successes} successes and {labels.failures} failures, "
-            f"{labels.onsets} with an onset.\n"
+            f"Labels, from {labels.source}: {counted(labels.successes, 'success', 'successes')} and "
+            f"{counted(labels.failures, 'failure')}, {labels.onsets} with an onset.\n"
         )
     else:
         print("Labels: none.\n")

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import NoReturn
 
 import tyro
 
@@ -98,7 +97,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(interrupt.MESSAGE, file=sys.stderr)
         return interrupt.STATUS
     return 0
-
-
-def run() -> NoReturn:
-    interrupt.run_interruptibly(main)

@@ -94,6 +94,15 @@ def test_the_ranking_puts_failures_last_and_lists_the_rest(estimating, new, tmp_
     assert not best.list_path.exists()
 
 
+def test_a_labelled_failure_is_in_no_list_however_well_it_ranks(estimating, new, tmp_path):
+    labels = {index: index != 1 for index in range(4)}
+    for top in (None, 4):
+        ranked = fdjax.rank_by_progress(estimating, new, tmp_path, episodes="0:4", labels=labels, top=top)
+        assert ranked.chosen == (0, 2, 3)
+    with ranked.ranking_path.open(encoding="utf-8-sig") as file:
+        assert [row["episode_index"] for row in csv.DictReader(file) if row["doubt"]] == ["1"]
+
+
 def test_a_broken_episode_is_in_no_list(estimating, tmp_path):
     dataset = picking.write(tmp_path / "broken", NEW[:2])
     (dataset / "features/view/episode_000001.npy").unlink()

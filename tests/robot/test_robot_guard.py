@@ -3,6 +3,7 @@
 import os
 import threading
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -108,6 +109,17 @@ def test_a_callback_that_fails_ends_in_a_hold(bundle):
     rig.step(camera="top")
     join_callbacks()
     assert rig.guard.cause.fault == "missing camera"
+
+
+def test_a_hold_that_does_not_reach_the_arm_is_said_once_and_not_called_a_hold(bundle):
+    rig = Rig(bundle)
+    rig.step()
+    rig.measure = rig.pin = dead
+    with mock.patch("fdjax.runtime.live.guard.log") as log:
+        for _ in range(5):
+            rig.step()
+    said = [call.args[0] % call.args[1:] for call in log.error.call_args_list]
+    assert len(said) == 2 and "could not send" in said[0] and "TRYING to hold" in said[1]
 
 
 def test_a_dead_bus_never_raises_into_the_loop(bundle):

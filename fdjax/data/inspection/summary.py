@@ -17,6 +17,8 @@ from fdjax.data.robot import describe_robot, too_slow
 from fdjax.errors import UserError
 from fdjax.runtime.score.robot import short_name
 
+_NAMED = 10
+
 
 @dataclass(frozen=True)
 class View:
@@ -212,10 +214,11 @@ def _notes(
     """What is handled, but worth knowing."""
     for reason, count in Counter(item.objection for item in found if item.objection).most_common():
         yield f"Training leaves out {count} of the episodes, where {reason}."
-    if longer := sum(item.spare_frames for item in found):
+    if longer := [str(item.episode.meta.index) for item in found if item.spare_frames]:
+        named = ", ".join(longer[:_NAMED]) + (", ..." if len(longer) > _NAMED else "")
         yield (
-            f"In {longer} of the episodes a video is longer than the rows. The rows' numbers and times, or "
-            "else the motion, tell whether the spare frames are at the start or at the end."
+            f"In {len(longer)} of the episodes ({named}) a video is longer than the rows. The rows' numbers "
+            "and times, or else the motion, tell which frames are spare, and those are skipped."
         )
     dataset = found[0].episode.dataset
     if depths := [short_name(key) for key in dataset.cameras if key not in (*seen, *dataset.colour_cameras)]:

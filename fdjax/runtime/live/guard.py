@@ -84,7 +84,7 @@ class Guard:
         self._latched: Pose = {}
         self._ramp: float | None = None
         self._ramped_at = self._alarmed_at = 0.0
-        self._alarming = False
+        self._alarming = self._unreached = False
 
     @property
     def supporting(self) -> bool:
@@ -117,9 +117,8 @@ class Guard:
             pose = _numbers(pose)
             self._seen = self._seen | _finite(pose)
             if _finite(pose) != pose:
-                self._fail(
-                    "not finite", f"the measured pose is {pose}. Check the motors and their calibration."
-                )
+                reason = f"the measured pose has {_not_finite(pose)}. Check the motors and their calibration."
+                self._fail("not finite", reason)
             elif self._is_watching():
                 time = None if self._clock is perf_counter else self._clock()
                 self._react(self.monitor.observe(frames, pose, time))
@@ -166,7 +165,7 @@ class Guard:
     def _driven(self, target: Pose, watched: bool) -> Pose:
         ramped = self._ramped(target) if _finite(target) == target else target
         if _finite(ramped) != ramped:
-            self._fail("not finite", f"the action is {ramped}. Check the policy.")
+            self._fail("not finite", f"the action has {_not_finite(ramped)}. Check the policy.")
         elif not self._feed_sent and watched and self._is_watching():
             self._react(self.monitor.act(ramped))
         if self.cause is not None:
@@ -204,16 +203,23 @@ class Guard:
             pose |= _finite(_numbers(self._arm.measure()))
         # The jaws grip by aiming past the object: their measured position would let go of it.
         self._latched = pose | {name: value for name, value in self._sent.items() if "gripper" in name}
-        self.cause, self._ramp = cause, None
+        self.cause, self._ramp, self._unreached = cause, None, False
         self._pinned()
-        log.error("fdjax is HOLDING the arm: %s\nTo go on: %s", cause.reason, self.release_hint)
+        doing = "is TRYING to hold" if self._unreached else "is HOLDING"
+        log.error("fdjax %s the arm: %s\nTo go on: %s", doing, cause.reason, self.release_hint)
 
     def _pinned(self) -> Pose:
         try:
             if self._latched:
                 self._arm.pin(dict(self._latched))
         except Exception as error:  # Raising would start a teardown. The next command tries again.
-            log.error("fdjax could not send the held pose: %r", error)
+            if not self._unreached:
+                log.error("fdjax could not send the held pose, and keeps trying. Stop the arm: %r", error)
+            self._unreached = True
+        else:
+            if self._unreached:
+                log.warning("The held pose has reached the arm.")
+            self._unreached = False
         self._sent = dict(self._latched)
         return dict(self._latched)
 
@@ -250,14 +256,21 @@ class _BadPose(UserError):
 def _numbers(pose: object) -> Pose:
     if not isinstance(pose, dict):
         raise _BadPose(f"A pose is a dictionary of positions by joint name, and not a {type(pose).__name__}.")
-    try:
-        return {name: float(as_array(value).item()) for name, value in pose.items()}
-    except (TypeError, ValueError):
-        raise _BadPose(f"A pose has one number for each joint, and this one is {pose!r:.200}.") from None
+    numbers = {}
+    for name, value in pose.items():
+        try:
+            numbers[name] = float(as_array(value).item())
+        except (TypeError, ValueError):
+            raise _BadPose(f"A pose has one number for each joint, and {name} is {value!r:.200}.") from None
+    return numbers
 
 
 def _finite(pose: Pose) -> Pose:
     return {name: value for name, value in pose.items() if math.isfinite(value)}
+
+
+def _not_finite(pose: Pose) -> str:
+    return ", ".join(f"{value} for {name}" for name, value in pose.items() if not math.isfinite(value))
 
 
 def _check(monitor: Monitor, arm: Arm, on_alarm: str, callback: object, resume_speed: float) -> None:

@@ -64,7 +64,7 @@ def read_joints(values: Any, names: Sequence[str], count: int, what: str) -> Flo
             raise Fault(
                 "joints",
                 f"the {what} has no {missing[0]!r}: it has {', '.join(given)}, and training had "
-                f"{', '.join(names)}. Use this robot's own bundle.",
+                f"{', '.join(plain_names(names))}. Give every joint, or use this robot's own bundle.",
             )
         values = [given[name] for name in plain_names(names)]
     try:

@@ -236,7 +236,8 @@ class Monitor:
         """A good verdict must not outlive the policy. After an alarm, a pause is the hold."""
         if seconds > self._max_pause and self._timeline.started and not self._latest.alarm:
             reason = (
-                f"the policy has given no command for {seconds:.0f} s. If it needs so long, raise max_pause."
+                f"the policy has given no command for {seconds:.0f} s. If it needs so long, raise max_pause. "
+                "If less time has passed, give time= in seconds."
             )
             self._fail(Fault("long pause", reason))
 
