@@ -211,7 +211,7 @@ class Rank:
     out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
     """The folder for ranking.csv and episodes.txt."""
     top: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
-    """How many to list. Default: the sure successes, which end done and raise no alarm."""
+    """How many to list. Default: the likely successes, which end done and raise no alarm."""
     labels: LabelsFile = None
     episodes: EpisodeIds = None
     plugins: PluginNames = ()
@@ -234,7 +234,7 @@ class Rank:
         if result.list_path:
             print(f"The ids of {len(result.chosen)} of them are in {result.list_path}.")
         else:
-            print("None is a sure success, so there is no list. --top N lists the best even so.")
+            print("None is a likely success, so there is no list. --top N lists the best even so.")
         fail_if_unscored(result.unscored)
 
 

@@ -98,9 +98,9 @@ def rank_by_progress(
     overrides: Overrides | None = None,
     plugins: Plugins = (),
 ) -> Ranked:
-    """Write ranking.csv into the folder `out`, and episodes.txt with the ids of the sure successes.
+    """Write ranking.csv into the folder `out`, and episodes.txt with the ids of the likely successes.
 
-    With `top` it lists that many of the best, the sure ones first, and never a labelled failure.
+    With `top` it lists that many of the best, those first, and never a labelled failure.
     """
     if top is not None and top < 1:
         raise UserError(f"--top is {top}. Give a number of episodes.")
@@ -151,7 +151,7 @@ def rank_by_progress(
 
 
 def _doubt(item: Judged, curve: Curve) -> str:
-    """The published rule alone passes about half of a policy's failures, which end near the goal."""
+    """The published rule alone passes failures that end near the goal."""
     if item.failure:
         return f"it {item.failure}"
     if not item.done:

@@ -125,7 +125,9 @@ class Encoder:
 
     @cached_property
     def _key(self) -> str:
-        return digest(self.trunk_key, file_digest(self.run.tensor_file("vae")))
+        return digest(
+            self.trunk_key, file_digest(self.run.tensor_file("vae")), self.run.settings.compute.dtype
+        )
 
     def _stored(
         self,

@@ -10,7 +10,8 @@ from filelock import FileLock
 import fdjax
 from fdjax.data.windows.pools import Pools
 from fdjax.errors import UserError
-from fdjax.runs.decoding import Decoder
+from fdjax.runs.decoding import CameraFrames, Decoder
+from fdjax.runs.encoder import Encoder
 from fdjax.runtime.score.migrations import FORMAT_2_CHANNELS
 from fdjax.stages import detector_stage
 
@@ -114,6 +115,13 @@ def test_a_mixed_run_keeps_its_threshold_on_a_cpu_without_bfloat16(calibrated, r
     np.testing.assert_array_equal(without.scores, exact.scores)
     np.testing.assert_array_equal(rounded.thresholds, exact.thresholds)
     assert 0 < np.abs(rounded.scores - exact.scores).max() < 0.1
+
+
+def test_each_precision_has_latents_of_its_own(trained, rollouts, monkeypatch):
+    monkeypatch.setattr("fdjax.runs.folder.cpu_has_bfloat16", lambda: True)
+    frames = CameraFrames.of(fdjax.Dataset.open(rollouts).episode(0), "wrist", range(8))
+    runs = (fdjax.Run.open(trained, {"compute.precision": name}) for name in ("float32", "mixed", "bfloat16"))
+    assert len({Encoder(run.camera_model).key(frames) for run in runs}) == 3
 
 
 def test_a_folder_is_never_overwritten_by_another_run(tmp_path, run, demos, tiny):

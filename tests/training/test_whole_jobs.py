@@ -63,8 +63,7 @@ def test_two_hosts_of_two_devices_train_and_score_as_one(unbroken, rollouts, tmp
     one, two = pq.read_table(tmp_path / "one.parquet"), pq.read_table(out)
     assert one.select(["episode_index", "frame_index"]) == two.select(["episode_index", "frame_index"])
     # The hosts compile without optimisation, and round the odd half-precision feature otherwise.
-    print("Largest difference:", np.abs(np.subtract(two["score"], one["score"])).max())
-    np.testing.assert_allclose(two["score"], one["score"], rtol=2e-3, atol=1e-2)
+    np.testing.assert_allclose(two["score"], one["score"], atol=2e-3)
     for part in ("vae", "detector"):
         ours, theirs = (load_file(folder / f"{part}.safetensors") for folder in (run, unbroken.run))
         for name in theirs:

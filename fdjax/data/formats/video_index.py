@@ -78,8 +78,9 @@ def opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
             if not container.streams.video:
                 raise EpisodeError(f"{path} holds no video")
             stream = container.streams.video[0]
-            if stream.width * stream.height > MAX_PIXELS:
-                raise EpisodeError(f"{path} is {stream.width}x{stream.height}: {TOO_LARGE}")
+            width, height = stream.codec_context.width, stream.codec_context.height
+            if width * height > MAX_PIXELS:
+                raise EpisodeError(f"{path} is {width}x{height}: {TOO_LARGE}")
             yield container, stream
     except av.FFmpegError as error:
         check_downloaded(path)
