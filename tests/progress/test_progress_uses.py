@@ -125,18 +125,19 @@ def test_mistakes_are_named_before_any_training(estimating, encoder_run, labelle
 @pytest.mark.slow
 def test_an_estimator_changes_a_score_only_once_it_is_fused(encoder_run, estimating, labelled, new, tmp_path):
     run = shutil.copytree(encoder_run, tmp_path / "run")
-    fdjax.calibrate(run, new)
+    # The run's memory is made up, so no joint reads as it does there.
+    fdjax.calibrate(run, new, allow_mismatch=True)
     before = pq.read_table(fdjax.score(run, new, tmp_path / "before.parquet").path)
     shutil.copytree(estimating / "members", run / "members")
     after = pq.read_table(fdjax.score(run, new, tmp_path / "after.parquet").path)
     kept = [name for name in before.column_names if name != "done"]
     assert after.select(kept) == before.select(kept) and "progress" in after.column_names
     fused = fdjax.fuse(run, "progress", tmp_path / "fused").folder
-    fdjax.calibrate(fused, new)
+    fdjax.calibrate(fused, new, allow_mismatch=True)
     alarms = fdjax.score(fused, new, tmp_path / "fused.parquet", episodes=FAILURES).episodes
     assert all(item.alarm_frame is not None for item in alarms)
-    with pytest.raises(fdjax.UserError):
-        fdjax.calibrate(fused, labelled, alpha=0.5)
+    with pytest.raises(fdjax.UserError, match="used to train"):
+        fdjax.calibrate(fused, labelled, alpha=0.5, allow_mismatch=True)
 
 
 @pytest.mark.slow

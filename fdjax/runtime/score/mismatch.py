@@ -28,7 +28,7 @@ _IN_ONE, _IN_MOST = 1.25, 1.05
 # In each joint's deviations. The more loosely the view tells a joint, the further it may be off.
 _LEAST_SHIFT, _PER_SCATTER, _PER_DOUBT = 0.3, 0.75, 0.5
 _TELLING, _EXACT = 0.5, 0.9
-_OTHER_GAIN = 1.4
+_OTHER_GAIN, _LEAST_OVERLAP = 1.4, 0.25
 _NORMALISED_LIMIT = 100
 
 
@@ -94,7 +94,11 @@ def _of_joints(
     shift = np.median(measured - shown, axis=0)
     scatter = np.median(np.abs(measured - shown - shift), axis=0)
     limit = (_LEAST_SHIFT + _PER_DOUBT * (1 - np.abs(correlation))) * scale + _PER_SCATTER * scatter
-    stretched = (correlation > _EXACT) & (np.abs(np.log(spreads[0] / spreads[1])) > np.log(_OTHER_GAIN))
+    # Where a joint goes further than in any demonstration, the views cannot follow it.
+    within = (shown.min(axis=0) <= measured) & (measured <= shown.max(axis=0))
+    within |= within.mean(axis=0) < _LEAST_OVERLAP
+    gains = np.divide(*(each.std(axis=0, where=within) + 1e-6 * scale for each in (measured, shown)))
+    stretched = (correlation > _EXACT) & (np.abs(np.log(gains)) > np.log(_OTHER_GAIN))
     if correlation.min() < -_TELLING:
         name = robot.joint_name(int(correlation.argmin()))
         return f"joint {name} turns the other way than in training. Restore the arm's calibration of then."
