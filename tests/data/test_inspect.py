@@ -127,7 +127,7 @@ def test_what_is_handled_is_noted(tmp_path):
     )
     toy.edit_info(root, lambda info: info.update(total_episodes=5))
     result = inspect(root)
-    for words in ("In 1 of the episodes a video is longer", "never move: tilt.pos", "copies of the states"):
+    for words in ("episodes (0) a video is longer", "never move: tilt.pos", "copies of the states"):
         assert words in " ".join(result.notes)
     assert "counts 5 episodes, but 3 are listed" in result.problems[0].message
 
