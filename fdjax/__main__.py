@@ -1,11 +1,15 @@
 """The process of the `fdjax` command, and of `python -m fdjax`."""
 
+import gc
 from typing import NoReturn
 
 from fdjax.cli.interrupt import run_interruptibly
 
 
 def run() -> NoReturn:
+    # Importing and tracing make millions of objects that all stay. Searching them for cycles takes a third.
+    gc.set_threshold(50_000)
+
     def command() -> int:
         from fdjax.cli.main import main  # Ctrl-C may come during the imports too.
 

@@ -25,6 +25,7 @@ from fdjax.runtime.score.windows import Cut, Window
 from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.scoring.evidence import Embedded
 from fdjax.stages.window_feed import examples, window_feed
+from fdjax.training.allocator import keep_scratch
 from fdjax.training.feed import Load, ahead, loads
 from fdjax.training.flops import count_flops, flops_of
 from fdjax.training.inference import Inference, host_threads, mixes_jobs, packed
@@ -139,6 +140,7 @@ class Rig:
         kernels, feed = self.train_kernels(), self.train_loads()
         first, state = next(feed), kernels.sharding.spread(kernels.start, self.mesh)
         step = self._compiled(kernels.steps, state, *first.arguments)
+        keep_scratch(getattr(step.program.memory_analysis(), "temp_size_in_bytes", 0))
 
         def call() -> Any:
             nonlocal state

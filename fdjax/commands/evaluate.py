@@ -26,7 +26,7 @@ from fdjax.runtime.score.conformal import check_alpha
 from fdjax.runtime.score.robot import short_name
 from fdjax.scoring.scorer import Scored, Scorer
 from fdjax.storage.bucket import local_output
-from fdjax.storage.files import check_outside
+from fdjax.storage.files import check_outside, digest
 
 
 @dataclass(frozen=True)
@@ -129,4 +129,5 @@ class _Shelf:
             """Reads nothing until the page asks, where an unreadable video is dealt with."""
             yield from episode.images(camera, rows.tolist())
 
-        return Media(frames, heat, [pictures(camera) for camera in self._cameras])
+        content = digest([episode.content(camera) for camera in self._cameras], rows.tolist())
+        return Media(frames, heat, [pictures(camera) for camera in self._cameras], content)

@@ -78,7 +78,7 @@ def validate(
         evidence = solver.solve(trajectory)
         # Windows that begin in the rest before the episode have too few actions of their own.
         first = scorer.run.windowing.lead - scorer.run.first_scored
-        swapped = solver.solve_cuts(_swapped(solver.cuts(Embedded(trajectory), first), actions, random))
+        swapped = solver.solve_cuts(_swapped(solver.cuts(Embedded(trajectory, first=first)), actions, random))
         wins.append((1 + np.sign((swapped.evened - evidence.evened[first:]).sum(axis=(1, 2, 3)))) / 2)
         clean.append(readout.read(trajectory, evidence).levels)
     faulty = list(replays(scorer, usable))

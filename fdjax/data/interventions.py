@@ -23,6 +23,12 @@ def is_teleoperated(episode: Episode) -> bool:
     return bool(_driven(episode).all())
 
 
+def was_taken_over(episode: Episode) -> bool:
+    """Whether a person drove for a part of it, and the policy for the rest."""
+    driven = _driven(episode)
+    return bool(driven.any() and not driven.all())
+
+
 def _driven(episode: Episode) -> Bool[np.ndarray, "row"]:
     for name in episode.dataset.info.features:
         if name.rpartition(".")[2] in _NAMES:

@@ -8,7 +8,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from fdjax.data.episodes import Dataset, Episode
-from fdjax.data.interventions import intervention, is_teleoperated
+from fdjax.data.interventions import was_taken_over
 from fdjax.data.spreadsheets import cell_text, integer, is_blank, outcome, read_sheet
 from fdjax.errors import EpisodeError, UserError
 
@@ -52,7 +52,8 @@ LabelsLike = str | Path | Mapping[int, bool | Label]
 def read_labels(episodes: Sequence[Episode], given: LabelsLike | None) -> dict[int, Label] | None:
     """A label for each of `episodes`, by id; None if none are given and the dataset has no labels."""
     if given is not None:
-        labels = _checked(_entries(given), episodes)
+        known = _checked(_entries(given), episodes)
+        labels = {e.meta.index: _unaided(e, known[e.meta.index]) for e in episodes if e.meta.index in known}
     else:
         labels = {episode.meta.index: label for episode in episodes if (label := own_label(episode))}
         if not labels:
@@ -67,23 +68,19 @@ def read_labels(episodes: Sequence[Episode], given: LabelsLike | None) -> dict[i
             f"{origin} has no label for {len(missing)} of the episodes, such as "
             f"{missing[:10]}. Label them, or leave them out with --episodes."
         )
-    return {episode.meta.index: _unaided(episode, labels[episode.meta.index]) for episode in episodes}
+    return labels
 
 
 def failure(episode: Episode, label: Label | None) -> str | None:
     """Why it is no demonstration, if it is none."""
-    if _taken_over(episode) is not None:
+    if was_taken_over(episode):
         return "a person took over from the policy (an intervention)"
     return "it is labelled a failure" if label and not label.success else None
 
 
 def _unaided(episode: Episode, label: Label) -> Label:
     """What a person finished is no success of the policy. Its failure began at some time before."""
-    return Label(False, mode="intervention") if label.success and _taken_over(episode) is not None else label
-
-
-def _taken_over(episode: Episode) -> int | None:
-    return None if is_teleoperated(episode) else intervention(episode)
+    return Label(False, mode="intervention") if label.success and was_taken_over(episode) else label
 
 
 def labels_name(labels: LabelsLike) -> str:

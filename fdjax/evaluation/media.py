@@ -12,10 +12,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from fdjax.data.formats.video import Image
-from fdjax.data.writing.preview import Preview, encode_preview
+from fdjax.data.writing.preview import encode_preview
 from fdjax.errors import EpisodeError
 from fdjax.evaluation.curves import Curve
 from fdjax.runtime.score.conformal import Threshold
+from fdjax.storage.cache import JsonCache
+from fdjax.storage.cache_folder import cache_root
+from fdjax.storage.files import digest
 
 HEAT_LEVELS = 7
 
@@ -33,6 +36,8 @@ class Media(NamedTuple):
     heat: Float[np.ndarray, "step camera rows columns"]
     cameras: Sequence[Iterable[Image]]
     """Each camera's pictures at those frames. Empty for precomputed features."""
+    content: str = ""
+    """A digest of those pictures, under which their video is cached. Empty if they have none."""
 
 
 class Quality(NamedTuple):
@@ -59,10 +64,10 @@ def qualities(frames: Sequence[int]) -> list[Quality]:
 def pack(
     curve: Curve, threshold: Threshold | None, media: Media, rate: float, quality: Quality
 ) -> PackedMedia:
-    preview, problem = Preview(b"", (), 0), None
+    (video, widths, height), problem = ("", (), 0), None
     try:
         if media.cameras:
-            preview = encode_preview(media.cameras, rate, *quality)
+            video, widths, height = _preview(media, rate, quality)
     except EpisodeError as error:
         _log.warning("The report has no video of episode %d: %s.", curve.episode_index, error)
         problem = str(error)
@@ -79,14 +84,24 @@ def pack(
         "done": None if curve.done is None else curve.done.tolist(),
         "grid": heat.shape[2:],
         "heat": (np.rint(heat * HEAT_LEVELS).astype(np.uint8) + ord("0")).tobytes().decode(),
-        "widths": preview.widths,
-        "height": preview.height,
+        "widths": widths,
+        "height": height,
         "problem": problem,
     }
     packed = zlib.compress(json.dumps(data, separators=(",", ":"), allow_nan=False).encode())
-    return PackedMedia(
-        curve.episode_index, base64.b64encode(packed).decode(), base64.b64encode(preview.mp4).decode()
-    )
+    return PackedMedia(curve.episode_index, base64.b64encode(packed).decode(), video)
+
+
+def _preview(media: Media, rate: float, quality: Quality) -> tuple[str, tuple[int, ...], int]:
+    """In base64, with its widths and its height. A report is written again after each round of labelling."""
+    cache, key = JsonCache(cache_root() / "previews"), digest(media.content, rate, quality)
+    if media.content and (known := cache.get(key)):
+        return known[0], tuple(known[1]), known[2]
+    mp4, widths, height = encode_preview(media.cameras, rate, *quality)
+    made = base64.b64encode(mp4).decode(), widths, height
+    if media.content:
+        cache.put(key, made)
+    return made
 
 
 def _strength(

@@ -6,8 +6,9 @@ from typing import TypedDict
 
 import numpy as np
 from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
 from scipy.optimize import brentq
-from scipy.stats import beta, norm, rankdata
+from scipy.special import betaincinv, ndtri
 
 from fdjax.data.labels import Label
 from fdjax.evaluation.curves import Curve
@@ -69,9 +70,11 @@ class Outcomes:
     delay: Float[np.ndarray, "threshold episode"]
 
 
-def auroc(failures: Sequence[float], successes: Sequence[float]) -> float:
+def auroc(failures: ArrayLike, successes: ArrayLike) -> float:
     """The chance that a failure scores above a success; a tie counts half."""
-    return float(_aurocs(np.asarray(failures), np.asarray(successes)))
+    ordered = np.sort(successes)
+    below, up_to = ordered.searchsorted(failures, "left"), ordered.searchsorted(failures, "right")
+    return float((below + up_to).mean() / (2 * len(ordered)))
 
 
 def peak_auroc(cases: Sequence[Case]) -> Estimate | None:
@@ -218,7 +221,7 @@ def _rates(
         return None
     # Evenly spaced quantiles in a random order: as good as samples, without their noise in the tails.
     levels = np.random.default_rng(seed).permutation(np.arange(_RESAMPLES) + 0.5) / _RESAMPLES
-    draws = beta.ppf(levels, np.resize(hits, _RESAMPLES) + 0.5, np.resize(counts - hits, _RESAMPLES) + 0.5)
+    draws = betaincinv(np.resize(hits, _RESAMPLES) + 0.5, np.resize(counts - hits, _RESAMPLES) + 0.5, levels)
     return np.concatenate([[hits.sum() / counts.sum()], draws])
 
 
@@ -241,18 +244,10 @@ def _auroc_estimate(
     if not all(map(len, sides)):
         return None
     random = np.random.default_rng(0)
-    value = float(_aurocs(*sides))
-    resampled = _aurocs(*(random.choice(side, (_RESAMPLES // 2, len(side))) for side in sides))
+    value = auroc(*sides)
+    resampled = list(map(auroc, *(random.choice(side, (_RESAMPLES // 2, len(side))) for side in sides)))
     low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
     return widened_auroc(Estimate(value=value, low=low, high=high), len(sides[0]), len(sides[1]))
-
-
-def _aurocs(
-    failures: Float[np.ndarray, "*batch failure"], successes: Float[np.ndarray, "*batch success"]
-) -> Float[np.ndarray, "*batch"]:
-    count = failures.shape[-1]
-    ranks = rankdata(np.concatenate([failures, successes], axis=-1), axis=-1)[..., :count]
-    return (ranks.mean(axis=-1) - (count + 1) / 2) / successes.shape[-1]
 
 
 def _lowest_auroc(value: float, failures: int, successes: int) -> float:
@@ -260,7 +255,7 @@ def _lowest_auroc(value: float, failures: int, successes: int) -> float:
 
     def excess(true: float) -> float:
         shape = 1 + ((failures + successes) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))
-        return value - true - norm.ppf(0.975) * np.sqrt(true * (1 - true) * shape / (failures * successes))
+        return value - true - ndtri(0.975) * np.sqrt(true * (1 - true) * shape / (failures * successes))
 
     return float(brentq(excess, 0, min(value, 1 - 1e-12))) if value else 0.0
 

@@ -86,7 +86,9 @@ class Decoder:
         self, orders: Iterable[Order[Tag]], size: int
     ) -> Iterator[tuple[Order[Tag], Wanted | None, np.ndarray | None]]:
         """Each order once alone, then with its frames in batches of `size`. A view's copies take turns."""
-        depth = max(_READ_AHEAD_BYTES // (self._frame_bytes * len(self._run.copies)), 1)
+        depth = max(
+            min(_READ_AHEAD_BYTES // (self._frame_bytes * len(self._run.copies)), 2 * _PIECE_TICKS), 1
+        )
         pieces = read_ahead(chain.from_iterable(map(self._pieces, orders)), host_threads(), depth)
         for (order, view), group in groupby(pieces, lambda pair: pair[0]):
             if view is None:

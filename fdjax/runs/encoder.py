@@ -102,6 +102,13 @@ class Encoder:
         """Frames as the decoder gives them, past the cache."""
         return next(packed(self.launch, self._batch, [(None, self._batched(frames))], mix=False))[1][0]
 
+    def altered(self, recipe: object, frames: Iterable[np.ndarray]) -> Latents:
+        """Of frames that no dataset holds. The `recipe` says all that they are made of, and how."""
+        if (key := digest(self._key, recipe)) not in self.cache:
+            latents = self.encode(frames)
+            self.cache.write(key, [latents], len(latents))
+        return np.array(self.cache.read(key))
+
     def launch(self, frames: np.ndarray, ring: LatentRing | None = None) -> tuple[Any, Any]:
         """A batch's latents, on the devices, and their places in the `ring`.
 

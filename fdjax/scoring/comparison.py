@@ -35,10 +35,12 @@ def _undone(
     run, encoder = scorer.run, scorer.encoder
     if run.record.trunk is None:
         return [[] for _ in episodes]
-    firsts = (
-        next(encoder.decoder.frames(CameraFrames.of(episode, view, own), 1, 2))
+    cameras = [
+        CameraFrames.of(episode, view, own)
         for episode, own in zip(episodes, rows, strict=True)
         for view in run.views
-    )
-    latents = encoder.encode(undo(frame) for frame in firsts for undo in UNDOINGS.values())
+    ]
+    firsts = (next(encoder.decoder.frames(camera, 1, 2)) for camera in cameras)
+    recipe = list(UNDOINGS), [camera.key for camera in cameras]
+    latents = encoder.altered(recipe, (undo(frame) for frame in firsts for undo in UNDOINGS.values()))
     return [np.split(own, len(run.views)) for own in np.split(latents, len(episodes))]

@@ -43,6 +43,8 @@ class Embedded(NamedTuple):
     trajectory: Trajectory
     places: Sequence[Int[np.ndarray, "tick"] | None] = ()
     """Of each camera's latents in the solver's ring, where the VAE left them there."""
+    first: int = 0
+    """The first of its windows that is wanted."""
 
 
 def _evidence(
@@ -88,16 +90,16 @@ class EvidenceSolver:
                 self._cache.write(key, [_packed(self._checked(evidence))], len(evidence.surprise))
             yield trajectory, evidence
 
-    def solve(self, trajectory: Trajectory) -> Evidence:
-        (solved,) = self.solve_all([Embedded(trajectory)])
+    def solve(self, trajectory: Trajectory, first: int = 0) -> Evidence:
+        (solved,) = self.solve_all([Embedded(trajectory, first=first)])
         assert not isinstance(solved, EpisodeError)
         return solved[1]
 
-    def cuts(self, episode: Embedded, first: int = 0) -> Iterator[Cut]:
+    def cuts(self, episode: Embedded) -> Iterator[Cut]:
         """In batches of the kernel's size. Their frames are slots, by window, frame and camera."""
         cameras = zip_longest(episode.trajectory.latents, episode.places)
         slots = np.stack([slots_of(*camera) for camera in cameras], axis=1)
-        for cut in self._run.cuts(episode.trajectory, self._size, first):
+        for cut in self._run.cuts(episode.trajectory, self._size, episode.first):
             yield cut._replace(frames=slots[cut.frames])
 
     def solve_cuts(self, batches: Iterable[Cut]) -> Evidence:
@@ -112,15 +114,15 @@ class EvidenceSolver:
     ) -> tuple[tuple[Trajectory | EpisodeError, str], Iterable[Cut]]:
         if isinstance(episode, EpisodeError):
             return (episode, ""), ()
-        key = self._key(episode.trajectory) if self._cache else ""
+        key = self._key(episode.trajectory, episode.first) if self._cache else ""
         return (episode.trajectory, key), () if self._cache and key in self._cache else self.cuts(episode)
 
-    def _key(self, trajectory: Trajectory) -> str:
+    def _key(self, trajectory: Trajectory, first: int) -> str:
         """By the numbers themselves, so that it holds for a run's held-out demonstrations too."""
         content = hashlib.sha256()
         for array in jax.tree.leaves(trajectory):
             content.update(np.ascontiguousarray(array).data)
-        return digest(self._detector_key, content.hexdigest(), trajectory.commands.shape)
+        return digest(self._detector_key, content.hexdigest(), trajectory.commands.shape, first)
 
     @cached_property
     def _detector_key(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Literal, NamedTuple, assert_never
 
 import numpy as np
@@ -28,6 +28,9 @@ Fault = Literal[
     "smudge",
     "bumped_camera",
 ]
+
+# Part of the cache's key of altered frames. Raise it with any change to how they are altered.
+_REVISION = 1
 
 _SECONDS = 3.0
 _STUCK_SECONDS = 10.0
@@ -66,19 +69,15 @@ class Host:
             case "frozen_camera":
                 faulty = self._seeing(own.latents[0][onset - 1 : onset].repeat(lasting, axis=0))
             case "blackout":
-                black = self.encoder.encode([np.zeros_like(self._frames[0])])
+                black = self._altered(np.zeros_like, (), 1)
                 faulty = self._seeing(black.repeat(lasting, axis=0))
             case "occlusion":
-                faulty = self._filtered(partial(_covered, random.uniform(0, 1 - _COVERED_SIDE, 2)))
+                faulty = self._filtered(_covered, random.uniform(0, 1 - _COVERED_SIDE, 2))
             case "smudge":
-                faulty = self._filtered(
-                    partial(_smudged, random.uniform(_SMUDGE_RADIUS, 1 - _SMUDGE_RADIUS, 2))
-                )
+                faulty = self._filtered(_smudged, random.uniform(_SMUDGE_RADIUS, 1 - _SMUDGE_RADIUS, 2))
             case "bumped_camera":
                 angle = random.uniform(0, 2 * np.pi)
-                faulty = self._filtered(
-                    partial(shifted, _BUMP_SHARE * np.array([np.sin(angle), np.cos(angle)]))
-                )
+                faulty = self._filtered(shifted, _BUMP_SHARE * np.array([np.sin(angle), np.cos(angle)]))
             case "spliced_scene":
                 faulty = self._seeing(donor.latents[0][borrowed])
             case "wrong_actions":
@@ -109,14 +108,24 @@ class Host:
 
     @cached_property
     def _frames(self) -> list[np.ndarray]:
-        camera = CameraFrames.of(self.episode, self.encoder.run.views[0], self.rows)
-        return list(self.encoder.decoder.frames(camera, self._onset, self._stop))
+        return list(self.encoder.decoder.frames(self._camera, self._onset, self._stop))
+
+    @cached_property
+    def _camera(self) -> CameraFrames:
+        return CameraFrames.of(self.episode, self.encoder.run.views[0], self.rows)
 
     def _ticks(self, seconds: float) -> int:
         return max(round(seconds * self.episode.dataset.settings.rate), 1)
 
-    def _filtered(self, change: Callable[[np.ndarray], np.ndarray]) -> Trajectory:
-        return self._seeing(self.encoder.encode(map(change, self._frames)))
+    def _filtered(self, change: Callable[..., np.ndarray], place: Float[np.ndarray, "2"]) -> Trajectory:
+        return self._seeing(self._altered(change, (place,), self._stop - self._onset))
+
+    def _altered(
+        self, change: Callable[..., np.ndarray], given: tuple[np.ndarray, ...], count: int
+    ) -> Latents:
+        numbers = [each.tolist() for each in given]
+        recipe = _REVISION, self._camera.key, self._onset, count, change.__name__, numbers
+        return self.encoder.altered(recipe, (change(*given, self._frames[at]) for at in range(count)))
 
     def _seeing(self, ending: Latents) -> Trajectory:
         whole = self.trajectory.between(0, self._stop)

@@ -14,7 +14,6 @@ from fdjax.runtime.score.conformal import Threshold
 from fdjax.runtime.score.pooling import Levels, largest, pooled
 from fdjax.runtime.score.trace import Evidence
 from fdjax.scoring.batch_scorer import BatchScorer
-from fdjax.scoring.evidence import Embedded
 from fdjax.scoring.faults import Fault, Host
 
 
@@ -51,7 +50,7 @@ def replays(scorer: BatchScorer, episodes: Sequence[Episode]) -> Iterator[Replay
                 continue
             # The windows that end before the onset are the clean episode's.
             onset = max(injected.onset - scorer.run.first_scored, 0)
-            during = solver.solve_cuts(solver.cuts(Embedded(injected.trajectory), onset))
+            during = solver.solve(injected.trajectory, onset)
             reading = readout.read(injected.trajectory, Evidence.joined([clean.between(0, onset), during]))
             yield Replay(fault, episode.meta.task, reading.levels, readout.pooled, onset)
 

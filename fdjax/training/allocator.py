@@ -4,9 +4,12 @@ import ctypes
 import platform
 from importlib.util import find_spec
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
+_USUAL_MMAP_MAX = 65536
 # Small allocations can split a kept block, and the next step then takes a second one. This bounds the waste.
 _LARGEST_KEPT = 256 * 2**20
+
+_keeping = False
 
 
 def keep_freed_memory() -> None:
@@ -14,14 +17,26 @@ def keep_freed_memory() -> None:
 
     This holds for the whole process, so it is for programs to call, before JAX starts its threads.
     """
+    global _keeping
     if platform.libc_ver()[0] != "glibc" or find_spec("jax_plugins") or find_spec("libtpu"):
         return
     libc = ctypes.CDLL(None)
     # Older versions refuse so high a threshold.
-    if libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT):
-        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_KEPT)
+    if _keeping := bool(libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)):
         # Only the main arena can keep a block of over 64 MB.
         libc.mallopt(_M_ARENA_MAX, 1)
+        keep_scratch(0)
+
+
+def keep_scratch(size: int) -> None:
+    """Lifts the bound on kept blocks for a step that needs `size` bytes, until it is called with 0.
+
+    A large model spends over a quarter of its step faulting them in.
+    """
+    if _keeping:
+        libc, large = ctypes.CDLL(None), size > _LARGEST_KEPT
+        libc.mallopt(_M_MMAP_MAX, 0 if large else _USUAL_MMAP_MAX)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1 if large else 2 * _LARGEST_KEPT)
 
 
 def return_freed_memory() -> None:

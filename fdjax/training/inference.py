@@ -60,6 +60,8 @@ class Inference(Generic[Module]):
 
         Every device has all of what is `shared`.
         """
+        if not self._launched:
+            return_freed_memory()
         result = self.compiled(self.weights, place(batch, SPLIT, self.mesh), shared)
         if not self._launched:
             self._launched = True

@@ -21,7 +21,7 @@ from fdjax.errors import UserError
 from fdjax.progress_bar import track
 from fdjax.storage import mirror
 from fdjax.storage.threads import mapped
-from fdjax.training.allocator import return_freed_memory
+from fdjax.training.allocator import keep_scratch, return_freed_memory
 from fdjax.training.checkpoints import Checkpoints
 from fdjax.training.feed import BatchRange, Load, Pooled, ahead, loads
 from fdjax.training.flops import flops_of
@@ -111,8 +111,11 @@ class _Training:
         if first:
             _log.info("Resuming the %s from step %d.", name, first)
         left = self._stage.settings.steps - first
-        for _ in track(self._steps(record), f"Training the {name}", left, self._status):
-            pass
+        try:
+            for _ in track(self._steps(record), f"Training the {name}", left, self._status):
+                pass
+        finally:
+            keep_scratch(0)
 
     def result(self) -> _Best:
         if self._best:
@@ -130,6 +133,7 @@ class _Training:
                 held_out = self._kernels.evaluate.lower(self._state.weights, *self._held_out[0])
                 compiled, self._evaluate = mapped(Lowered.compile, [traced.lower(), held_out], 2)
                 return_freed_memory()
+                keep_scratch(getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0))
                 hosts.barrier("the first step")
                 pace, waited = Pace(settings.batch, flops_of(traced.jaxpr.jaxpr)), 0.0
             with jax.transfer_guard("disallow"):
