@@ -140,7 +140,7 @@ class Rig:
         kernels, feed = self.train_kernels(), self.train_loads()
         first, state = next(feed), kernels.sharding.spread(kernels.start, self.mesh)
         step = self._compiled(kernels.steps, state, *first.arguments)
-        keep_scratch(getattr(step.program.memory_analysis(), "temp_size_in_bytes", 0))
+        keep_scratch(step.program)
 
         def call() -> Any:
             nonlocal state

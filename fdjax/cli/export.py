@@ -29,6 +29,11 @@ class Export:
             state = "It guards with the threshold made on the robot."
         elif made := result.calibration:
             state = f"It guards with a threshold from {made.episodes} successes, at alpha {made.alpha:g}."
+        elif result.provisional is not None:
+            state = (
+                "It guards with a provisional threshold from the demonstrations, which bounds no false "
+                "alarms. Mark its rollouts on the robot, and a bound takes over."
+            )
         else:
             state = (
                 "It has no threshold, so it only logs until `fdjax-robot calibrate` makes one on the robot."

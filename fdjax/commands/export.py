@@ -30,6 +30,7 @@ from fdjax.runtime.records.thresholds import calibration_file, calibration_files
 from fdjax.runtime.score.calibration import Calibration
 from fdjax.runtime.score.members import member_path
 from fdjax.runtime.score.readout import REVISION
+from fdjax.scoring.provisional import provisional_height
 from fdjax.scoring.scorer import Scorer
 from fdjax.storage.bucket import local_output
 
@@ -40,7 +41,7 @@ _log = logging.getLogger(__name__)
 class Exported:
     folder: Path
     calibration: Calibration | None
-    """The run's. Without one the bundle only logs, until it is calibrated on the robot."""
+    """The run's. Without one the bundle guards with a provisional threshold."""
     calibrated_on_robot: bool
     """Whether the folder holds a threshold made on the robot for this detector. It comes before the run's."""
     parity: float | None
@@ -50,6 +51,8 @@ class Exported:
     """
     coverage: Coverage | None = None
     """What the run's threshold caught of injected faults when it was made."""
+    provisional: float | None = None
+    """The threshold from the demonstrations, with no bound. Without either, the bundle only logs."""
 
 
 def export_bundle(
@@ -93,13 +96,14 @@ def export_bundle(
         votes=dict(scorer.ensemble.votes),
         calibration=stored.calibration if stored else None,
         files={},
+        provisional=None if stored else provisional_height(scorer),
     )
     parity = write_bundle(folder, manifest, parts, files)
     on_robot = calibration_file(folder / RECORDS, manifest.detector).is_file()
     if not on_robot and calibration_files(folder / RECORDS):
         _log.warning("The threshold made on the robot is kept, but is for another detector and is not used.")
     coverage = Coverage(stored.caught, stored.blind) if stored and stored.caught else None
-    return Exported(folder, manifest.calibration, on_robot, parity, coverage)
+    return Exported(folder, manifest.calibration, on_robot, parity, coverage, manifest.provisional)
 
 
 def _rate(run: RunFolder) -> float:

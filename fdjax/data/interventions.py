@@ -1,4 +1,4 @@
-"""Where a person took over from the policy, as LeRobot's DAgger and HIL-SERL record it."""
+"""Where a person took over from the policy, as LeRobot's DAgger and HIL-SERL record it, or a retry did."""
 
 from contextlib import suppress
 
@@ -9,7 +9,7 @@ from fdjax.data.episodes import Episode
 from fdjax.data.formats.columns import finite_numbers
 from fdjax.errors import EpisodeError
 
-_NAMES = ("intervention", "is_intervention")
+_NAMES = ("intervention", "is_intervention", "fdjax_retry")
 
 
 def intervention(episode: Episode) -> int | None:
@@ -30,8 +30,9 @@ def was_taken_over(episode: Episode) -> bool:
 
 
 def _driven(episode: Episode) -> Bool[np.ndarray, "row"]:
+    driven = np.zeros(1, bool)
     for name in episode.dataset.info.features:
         if name.rpartition(".")[2] in _NAMES:
             with suppress(EpisodeError):  # Such rows show their fault when they are read.
-                return finite_numbers(episode.column(name), 1, name)[:, 0] != 0
-    return np.zeros(1, bool)
+                driven = driven | (finite_numbers(episode.column(name), 1, name)[:, 0] != 0)
+    return driven

@@ -64,7 +64,7 @@ def qualities(frames: Sequence[int]) -> list[Quality]:
 def pack(
     curve: Curve, threshold: Threshold | None, media: Media, rate: float, quality: Quality
 ) -> PackedMedia:
-    (video, widths, height), problem = ("", (), 0), None
+    video, widths, height, problem = "", tuple[int, ...](), 0, None
     try:
         if media.cameras:
             video, widths, height = _preview(media, rate, quality)

@@ -1,7 +1,5 @@
 """Writing metrics.json and report.html."""
 
-import base64
-import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from importlib.resources import files
@@ -14,6 +12,7 @@ from fdjax.evaluation import wording
 from fdjax.evaluation.assessment import MARK, Assessment
 from fdjax.evaluation.media import HEAT_LEVELS, Media, PackedMedia, pack, qualities
 from fdjax.progress_bar import track
+from fdjax.runtime.console.server import allowed
 from fdjax.storage.files import atomic
 from fdjax.storage.threads import cores, mapped
 
@@ -49,7 +48,7 @@ def write_report(
         wording=wording,
         style=style,
         script=script,
-        policy=f"default-src 'none'; style-src {_allowed(style)}; script-src {_allowed(script)}; "
+        policy=f"default-src 'none'; style-src {allowed(style)}; script-src {allowed(script)}; "
         "media-src blob:; base-uri 'none'; form-action 'none'",
         index={
             "episodes": metrics["episodes"],
@@ -92,8 +91,3 @@ def _beginning(path: Path) -> bytes:
 
 def _asset(name: str) -> str:
     return (files("fdjax.evaluation") / "page" / name).read_text(encoding="utf-8")
-
-
-def _allowed(source: str) -> str:
-    """How a Content-Security-Policy names one inline script or style."""
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -30,11 +30,12 @@ scripts = {{{scripts}}}
 """
 
 _PLUGIN = '''\
-"""LeRobot imports this package by its name, which registers --robot.type=so101_guarded."""
+"""LeRobot imports this package by its name, which registers the guarded robot and strategy."""
 
-from fdjax_runtime.follower import GuardedFollower, GuardedFollowerConfig
+from fdjax_runtime.rollout.follower import GuardedFollower, GuardedFollowerConfig
+from fdjax_runtime.rollout.strategy import GuardedStrategy, GuardedStrategyConfig
 
-__all__ = ["GuardedFollower", "GuardedFollowerConfig"]
+__all__ = ["GuardedFollower", "GuardedFollowerConfig", "GuardedStrategy", "GuardedStrategyConfig"]
 '''
 
 
@@ -49,7 +50,7 @@ def export_runtime(out: str | Path) -> Path:
 
 def _write_runtime(folder: Path, version: str) -> None:
     source = Path(fdjax.runtime.__file__).parent
-    modules = {path.relative_to(source): path.read_bytes() for path in source.rglob("*.py")}
+    modules = {path.relative_to(source): path.read_bytes() for path in wheel_backend.sources(source)}
     _write(
         folder,
         "fdjax-runtime",
@@ -69,7 +70,7 @@ def write_distributions(bundle: Path, version: str) -> None:
         "lerobot_robot_fdjax",
         {Path("__init__.py"): _PLUGIN.encode()},
         version=version,
-        description="An SO follower for LeRobot that an fdjax bundle guards",
+        description="A rollout strategy and an SO follower for LeRobot that an fdjax bundle guards",
         dependencies="[]",
         scripts="",
     )

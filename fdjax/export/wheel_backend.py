@@ -31,7 +31,7 @@ def build_wheel(
         "WHEEL": ["Wheel-Version: 1.0", "Generator: fdjax", "Root-Is-Purelib: true", "Tag: py3-none-any"],
         "entry_points.txt": ["[console_scripts]", *map(" = ".join, project["scripts"].items())],
     }
-    files = {path.as_posix(): path.read_bytes() for path in sorted(Path(package).rglob("*.py"))}
+    files = {path.as_posix(): path.read_bytes() for path in sources(Path(package))}
     files |= {
         f"{stem}.dist-info/{name}": "\n".join([*lines, ""]).encode() for name, lines in described.items()
     }
@@ -44,6 +44,10 @@ def build_wheel(
     # Python wrote this on importing the backend.
     shutil.rmtree("__pycache__", ignore_errors=True)
     return wheel
+
+
+def sources(package: Path) -> list[Path]:
+    return sorted(path for path in package.rglob("*") if path.suffix in (".py", ".html", ".css", ".js"))
 
 
 def _digest(content: bytes) -> str:

@@ -10,18 +10,22 @@ from .errors import UserError as MonitorError
 from .verdict import Verdict
 
 if TYPE_CHECKING:
+    from .console.console import Console
     from .features.recorder import Recorder
     from .features.side_files import save_features
-    from .live.guard import Arm, Guard
+    from .live.arm import Arm
+    from .live.guard import Guard
     from .live.monitor import Monitor
 
-__all__ = ["Arm", "Guard", "Monitor", "MonitorError", "Recorder", "Verdict", "save_features"]
+__all__ = ["Arm", "Console", "Guard", "Monitor", "MonitorError", "Recorder", "Verdict", "save_features"]
 
 _LAZY = {
-    "Arm": ".live.guard",
+    "Arm": ".live.arm",
+    "Console": ".console.console",
     "Guard": ".live.guard",
     "Monitor": ".live.monitor",
     "Recorder": ".features.recorder",
+    "Retrying": ".recovery.wrapper",
     "save_features": ".features.side_files",
 }
 

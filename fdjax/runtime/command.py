@@ -5,20 +5,24 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from .bundle.folder import Bundle, records_folder
 from .errors import UserError
 from .live.controls import order
 from .records import alarm_clips
 from .records.files import numbered
+from .records.in_force import Thresholds
 from .records.replay import write_page
-from .records.rollouts import mark, read_rollouts
-from .records.thresholds import calibrate, calibration_file, current_calibration
+from .records.rollouts import Rollout, mark, read_rollouts
+from .records.thresholds import calibrate, calibration_file
 from .score.calibration import Calibration
 
 _ORDERS = {
     "start": "Start an episode on the running robot.",
     "end": "End its episode. Nothing is watched until the next.",
+    "hold": "Stop the arm where it is.",
+    "retry": "Go back and try again. This takes the guarded strategy.",
     "release": "End a hold. The arm ramps to the policy's target.",
 }
 
@@ -54,8 +58,8 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     add("status", "Check the bundle's files, and list its threshold, rollouts and alarms.", _status)
-    marking = add("mark", "Say which rollouts succeeded. A number in both lists failed.", _mark)
-    for flag in ("--success", "--failure"):
+    marking = add("mark", "Say which rollouts succeeded, and in which the last alarm was false.", _mark)
+    for flag in ("--success", "--failure", "--false-alarm", "--true-alarm"):
         marking.add_argument(flag, type=int, nargs="+", action="extend", default=[], metavar="N")
     fitting = add("calibrate", "Set the threshold from the rollouts marked as successes.", _calibrate)
     fitting.add_argument("--alpha", type=float, default=0.05, help="share of false alarms (default: 0.05)")
@@ -104,42 +108,60 @@ def _record(given: argparse.Namespace) -> None:
 
 
 def _status(bundle: Bundle, _: argparse.Namespace) -> None:
-    manifest, calibration = bundle.manifest, current_calibration(bundle)
+    manifest, rollouts = bundle.manifest, read_rollouts(bundle.records, bundle.manifest.detector)
     watched = " and ".join((*manifest.cameras, *bundle.ensemble.features))
     print(f"{bundle.folder} is intact. It watches {watched} at {manifest.rate:g} Hz.")
-    if calibration is None:
-        print("It has no threshold, so it only logs.")
-    else:
-        on_robot = calibration_file(bundle.records, manifest.detector).exists()
-        print(f"Calibrated {'on the robot' if on_robot else 'before the export'}. {_described(calibration)}")
+    if calibration_file(bundle.records, manifest.detector).exists():
+        print("Calibrated on the robot.")
+    elif manifest.calibration:
+        print("Calibrated before the export.")
+    _print_thresholds(bundle, rollouts)
     row = "{:>7}  {:19}  {:>7}  {:>8}  {:5}  {:7}  {}".format
     print("\n" + row("Rollout", "Started", "Seconds", "Peak", "Alarm", "Mark", "Counts"))
-    for item in read_rollouts(bundle.records, manifest.detector):
-        counts = f"no: {item.flaw}" if item.flaw else "yes" if item.success else "if marked a success"
+    for item in rollouts:
         print(
             row(
                 item.number,
-                item.started,
+                item.heading.get("started", ""),
                 f"{len(item.scores) / manifest.rate:.1f}",
-                f"{max(item.scores):.4g}" if item.scores else "-",
-                "yes" if item.alarmed else "no",
+                f"{item.scores.max():.4g}" if len(item.scores) else "-",
+                {None: "yes", True: "false", False: "true"}[item.alarms[-1]] if item.alarms else "no",
                 {None: "-", True: "success", False: "failure"}[item.success],
-                counts + (f"  [{item.task}]" if item.task else ""),
+                _counts(item) + (f"  [{item.task}]" if item.task else ""),
             )
         )
     print(f"\nSaved alarms: {len(_clips(bundle))}.")
 
 
+def _print_thresholds(bundle: Bundle, rollouts: Sequence[Rollout]) -> None:
+    """With the settings that the robot last ran with."""
+    last: dict[str, Any] = next(
+        (item.heading["options"] for item in reversed(rollouts) if "options" in item.heading), {}
+    )
+    thresholds = Thresholds(bundle, **last)
+    print("\n".join(map(thresholds.sentence, thresholds.in_force)) or "It has no threshold, so it only logs.")
+
+
+def _counts(rollout: Rollout) -> str:
+    if rollout.flaw or rollout.success is False:
+        return f"no: {rollout.flaw or 'it failed'}"
+    if not rollout.log_only and not all(rollout.alarms):
+        return "no: its alarm was true" if False in rollout.alarms else "if its alarm is marked false"
+    return "yes" if rollout.success or rollout.is_stretch else "if marked a success"
+
+
 def _mark(bundle: Bundle, given: argparse.Namespace) -> None:
     outcomes = dict.fromkeys(given.success, True) | dict.fromkeys(given.failure, False)
-    if not outcomes:
+    alarms = dict.fromkeys(given.false_alarm, True) | dict.fromkeys(given.true_alarm, False)
+    if not (outcomes or alarms):
         raise UserError("No rollout was named. Give --success or --failure their numbers.")
-    mark(bundle.records, outcomes)
-    usable = [item for item in read_rollouts(bundle.records, bundle.manifest.detector) if item.success]
-    for item in usable:
-        if item.flaw and item.number in outcomes:
+    mark(bundle.records, outcomes, alarms)
+    rollouts = read_rollouts(bundle.records, bundle.manifest.detector)
+    for item in rollouts:
+        if item.flaw and item.success and item.number in outcomes:
             print(f"Rollout {item.number} does not count: {item.flaw}.")
-    print(f"{sum(not item.flaw for item in usable)} successes count for calibration.")
+    print(f"{sum(_counts(item) == 'yes' for item in rollouts)} successes count for calibration.")
+    _print_thresholds(bundle, rollouts)
 
 
 def _calibrate(bundle: Bundle, given: argparse.Namespace) -> None:

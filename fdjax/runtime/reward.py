@@ -1,8 +1,9 @@
-"""Progress as a dense reward, for a Gymnasium environment. Only this module needs gymnasium."""
+"""Progress as a dense reward, for a Gymnasium environment."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,7 +66,8 @@ class ProgressReward(gymnasium.Wrapper):
         if fps is None or not round(rate) <= fps + 0.5 < np.inf:
             raise UserError(f"The environment's fps is {fps}. Give fps, which must be at least {rate:g}.")
         self._steps_a_tick, self._network = fps / rate, Network(opened, device)
-        self._task, self._read, self._success_key = task, read or self._lerobot, success_key
+        self._task, self._success_key = task, success_key
+        self._read = read or partial(read_lerobot, cameras=self._spec.cameras)
         self._watch: Watch | None = None
 
     def reset(
@@ -116,9 +118,9 @@ class ProgressReward(gymnasium.Wrapper):
         assert progress is not None and done is not None
         return {"progress": float(progress[0]), "progress_done": bool(done[0])}
 
-    def _lerobot(self, observation: Any) -> tuple[Mapping[str, Any], Any]:
-        if not isinstance(observation, Mapping) or not {"pixels", "agent_pos"} <= observation.keys():
-            raise UserError("The observation has no `pixels` and `agent_pos`. Give `read`, to find them.")
-        pixels = observation["pixels"]
-        named = pixels if isinstance(pixels, Mapping) else {self._spec.cameras[0]: pixels}
-        return named, observation["agent_pos"]
+
+def read_lerobot(observation: Any, cameras: Sequence[str]) -> tuple[Mapping[str, Any], Any]:
+    if not isinstance(observation, Mapping) or not {"pixels", "agent_pos"} <= observation.keys():
+        raise UserError("The observation has no `pixels` and `agent_pos`. Give `read`, to find them.")
+    pixels = observation["pixels"]
+    return pixels if isinstance(pixels, Mapping) else {cameras[0]: pixels}, observation["agent_pos"]

@@ -1,8 +1,14 @@
 """What the monitor says, and the ways in which it can fail."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import numpy as np
+    from jaxtyping import Float
 
 FaultKind = Literal[
     "no episode",
@@ -21,6 +27,7 @@ FaultKind = Literal[
     "late",
     "worker",
     "hardware",
+    "collision",
 ]
 
 
@@ -54,7 +61,14 @@ class Verdict:
     """Whether the task looks finished."""
     channels: Mapping[str, float] = field(default_factory=dict, compare=False)
     """Every channel by name, as the demonstrations scale it."""
+    provisional: bool = False
+    """Whether the threshold is one that bounds no false alarms."""
+    heat: Float[np.ndarray, "camera rows columns"] | None = field(default=None, compare=False, repr=False)
+    """From 0 to 1: each patch's part in the highest channel that has patches."""
 
 
-def alarm_reason(channel: str, score: float, threshold: float, explanation: str) -> str:
-    return f"{channel} took the score to {score:.3g}, above the threshold {threshold:.3g}. {explanation}"
+def alarm_reason(
+    channel: str, score: float, threshold: float, explanation: str, provisional: bool = False
+) -> str:
+    limit = f"the {'provisional ' * provisional}threshold {threshold:.3g}"
+    return f"{channel} took the score to {score:.3g}, above {limit}. {explanation}"

@@ -71,7 +71,7 @@ class Simulation:
 
     def _observation(self) -> Observation:
         state = self._states[-1]
-        return Observation(state.joints, _Pictures(self._scene, state), self._instruction)
+        return Observation(state.joints, Pictures(self._scene, state), self._instruction)
 
     def _reworded(self, seed: np.random.SeedSequence) -> str:
         wordings = list(self._scene.props.paraphrases)
@@ -79,24 +79,24 @@ class Simulation:
         return wordings[np.random.default_rng(seed).integers(len(wordings))]
 
 
-class _Pictures(Mapping[str, Image]):
+class Pictures(Mapping[str, Image]):
     """Each is drawn when first looked at, which must be before the scene's next reset."""
 
-    def __init__(self, scene: Scene, state: State) -> None:
-        self._scene, self._state = scene, state
+    def __init__(self, scene: Scene, state: State, cameras: Sequence[Camera] = get_args(Camera)) -> None:
+        self._scene, self._state, self._cameras = scene, state, cameras
         self._drawn: dict[str, Image] = {}
 
     def __getitem__(self, name: str) -> Image:
         if name not in self._drawn:
-            camera = {camera: camera for camera in get_args(Camera)}[name]
+            camera = {str(camera): camera for camera in self._cameras}[name]
             self._drawn[name] = self._scene.render(camera, self._state)
         return self._drawn[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in get_args(Camera)
+        return name in self._cameras
 
     def __iter__(self) -> Iterator[str]:
-        return iter(get_args(Camera))
+        return iter(self._cameras)
 
     def __len__(self) -> int:
-        return len(get_args(Camera))
+        return len(self._cameras)

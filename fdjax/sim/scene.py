@@ -85,7 +85,12 @@ class Scene:
     def outcome(self) -> bool:
         """Let the scene settle, then say whether the cube rests flat on the goal, free of the gripper."""
         mujoco.mj_step(self._model, self._data, round(_SETTLING_SECONDS / self._model.opt.timestep))
-        state = self._observe()
+        self._observe()
+        return self.is_placed()
+
+    def is_placed(self) -> bool:
+        """The same, at this moment."""
+        state = self.state
         on_goal = state.over_goal and abs(state.cube.position[2] - state.goal[2]) < 0.002
         at_rest = np.linalg.norm(self._data.joint("cube").qvel[:3]) < 0.01
         return bool(on_goal and at_rest and not state.touched)
@@ -96,6 +101,10 @@ class Scene:
 
     def push_cube(self, velocity: Vector) -> None:
         self._data.joint("cube").qvel[:3] = velocity
+
+    def put_cube(self, position: Vector, yaw: float) -> None:
+        """At rest, as a hand would."""
+        self._data.joint("cube").qpos, self._data.joint("cube").qvel = _pose(Spot(position, yaw), 0.0), 0
 
     def move_goal(self, position: Vector) -> None:
         self._data.mocap_pos[self._model.body("goal").mocapid[0], :2] = position[:2]

@@ -3,6 +3,7 @@
 import ctypes
 import platform
 from importlib.util import find_spec
+from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 _USUAL_MMAP_MAX = 65536
@@ -25,16 +26,17 @@ def keep_freed_memory() -> None:
     if _keeping := bool(libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)):
         # Only the main arena can keep a block of over 64 MB.
         libc.mallopt(_M_ARENA_MAX, 1)
-        keep_scratch(0)
+        keep_scratch(None)
 
 
-def keep_scratch(size: int) -> None:
-    """Lifts the bound on kept blocks for a step that needs `size` bytes, until it is called with 0.
+def keep_scratch(program: Any) -> None:
+    """Lifts the bound on kept blocks if a compiled step needs larger ones, until it is called with None.
 
     A large model spends over a quarter of its step faulting them in.
     """
     if _keeping:
-        libc, large = ctypes.CDLL(None), size > _LARGEST_KEPT
+        libc = ctypes.CDLL(None)
+        large = program is not None and program.memory_analysis().temp_size_in_bytes > _LARGEST_KEPT
         libc.mallopt(_M_MMAP_MAX, 0 if large else _USUAL_MMAP_MAX)
         libc.mallopt(_M_TRIM_THRESHOLD, -1 if large else 2 * _LARGEST_KEPT)
 

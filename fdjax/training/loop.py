@@ -115,7 +115,7 @@ class _Training:
             for _ in track(self._steps(record), f"Training the {name}", left, self._status):
                 pass
         finally:
-            keep_scratch(0)
+            keep_scratch(None)
 
     def result(self) -> _Best:
         if self._best:
@@ -133,7 +133,7 @@ class _Training:
                 held_out = self._kernels.evaluate.lower(self._state.weights, *self._held_out[0])
                 compiled, self._evaluate = mapped(Lowered.compile, [traced.lower(), held_out], 2)
                 return_freed_memory()
-                keep_scratch(getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0))
+                keep_scratch(compiled)
                 hosts.barrier("the first step")
                 pace, waited = Pace(settings.batch, flops_of(traced.jaxpr.jaxpr)), 0.0
             with jax.transfer_guard("disallow"):

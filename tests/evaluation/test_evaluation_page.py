@@ -1,12 +1,12 @@
 """The report in a real browser."""
 
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from browser import chromium
 from made_up import AT_ONE, SUCCESS, entry, write
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from fdjax.data.labels import Label
 from fdjax.evaluation import report as report_module
@@ -14,13 +14,6 @@ from fdjax.evaluation.curves import Unscored
 from fdjax.evaluation.media import PackedMedia
 from fdjax.evaluation.verdicts import Entry
 
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
 MARKUP = """</script><!--<script> <img src=x onerror="document.title='run'"> "a" 'b' &amp; {{ 1 }}"""
 
 # The number that made_up.numbered drew into the first camera's picture, once the video has settled.
@@ -39,18 +32,11 @@ HOT_PATCHES = """() => [...document.querySelectorAll("#views canvas")].map((canv
   return patches.map((patch) => [Math.floor(patch / canvas.width), patch % canvas.width]);
 })"""
 
-expect.set_options(timeout=30_000)
-
 
 @pytest.fixture(scope="module")
 def tab():
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if program is None:
-        pytest.skip("neither chromium nor google-chrome is on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
-        yield browser.new_page(viewport={"width": 1280, "height": 900})
-        browser.close()
+    with chromium() as browser:
+        yield browser.new_page()
 
 
 @pytest.fixture

@@ -102,12 +102,10 @@ def test_a_pytorch_model_that_differs_leaves_the_old_bundle(
     assert contents(bundle) == before and list(bundle.parent.iterdir()) == [bundle]
 
 
-def test_an_uncalibrated_run_gives_a_bundle_that_only_logs(tmp_path, trained, capsys):
+def test_an_uncalibrated_run_gives_a_bundle_with_a_provisional_threshold(tmp_path, trained, capsys):
     assert main(["export", str(trained), "--out", str(tmp_path / "bundle")]) == 0
-    assert "only logs" in capsys.readouterr().out
-    with pytest.raises(MonitorError, match="cannot guard"):
-        Monitor.load(tmp_path / "bundle")
-    assert Monitor.load(tmp_path / "bundle", log_only=True).threshold() is None
+    assert "provisional" in capsys.readouterr().out
+    assert Monitor.load(tmp_path / "bundle").thresholds.of("").provisional
 
 
 def test_a_baseline_is_refused(tmp_path, run):

@@ -8,47 +8,10 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-import toy
+from rig import Rig, dead
 
-from fdjax.runtime import Monitor, MonitorError
+from fdjax.runtime import MonitorError
 from fdjax.runtime.live.controls import Listener, order
-from fdjax.runtime.live.guard import Guard
-
-
-class Rig:
-    """The arm trails its target by 2, and clips a command to within 5 of where it is."""
-
-    def __init__(self, bundle, **options):
-        self.time, self.pose, self.sent, self.fed = 0.0, {"pan": 30.0, "gripper": 30.0}, [], []
-        self.monitor = Monitor.load(bundle, log_only=options.get("on_alarm") == "log", check_views=False)
-        act, observe = self.monitor.act, self.monitor.observe
-        self.monitor.act = lambda target: self.fed.append(target) or act(list(target.values()))
-        self.monitor.observe = lambda frames, pose, time: observe(frames, list(pose.values()), time)
-        defaults = {"on_alarm": "hold", "callback": None, "task": "", "auto_start": True, "feed_sent": False}
-        self.guard = Guard(self.monitor, self, **defaults | options, resume_speed=30, clock=lambda: self.time)
-
-    def measure(self):
-        return dict(self.pose)
-
-    def drive(self, target):
-        self.pin(
-            {
-                name: float(np.clip(at, self.pose[name] - 5, self.pose[name] + 5))
-                for name, at in target.items()
-            }
-        )
-        return self.sent[-1]
-
-    def pin(self, target):
-        self.sent.append(target)
-
-    def step(self, pan=40.0, gripper=20.0, camera="wrist"):
-        self.time += 1 / 30
-        self.guard.see({camera: toy.view(np.array(list(self.pose.values())))}, self.pose)
-        sent = self.guard.command({"pan": pan, "gripper": gripper})
-        if self.guard.cause is None:
-            self.pose = {name: at - 2 for name, at in sent.items()}
-        return sent
 
 
 def join_callbacks():
@@ -115,10 +78,10 @@ def test_a_hold_that_does_not_reach_the_arm_is_said_once_and_not_called_a_hold(b
     rig = Rig(bundle)
     rig.step()
     rig.measure = rig.pin = dead
-    with mock.patch("fdjax.runtime.live.guard.log") as log:
+    with mock.patch("fdjax.runtime.live.journal.log.error") as error:
         for _ in range(5):
             rig.step()
-    said = [call.args[0] % call.args[1:] for call in log.error.call_args_list]
+    said = [call.args[0] % call.args[1:] for call in error.call_args_list]
     assert len(said) == 2 and "could not send" in said[0] and "TRYING to hold" in said[1]
 
 
@@ -168,10 +131,6 @@ def test_an_order_frees_only_the_robot_that_it_names(tmp_path):
     order(tmp_path, "release", 60, left.name)
     left.stop(), right.stop()
     assert freed == ["right", "left"]
-
-
-def dead(*_):
-    raise ConnectionError
 
 
 @pytest.mark.parametrize("mode", ["hold", "callback", "log"])

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import lerobot_bench
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+import toy
 from replaying import SCRIPT, compare_with_score
 
 import fdjax
@@ -19,6 +21,7 @@ from fdjax.runtime.bundle.folder import Bundle
 from fdjax.runtime.records.rollouts import read_rollouts
 from fdjax.sim import generate
 from fdjax.sim.scene import Scene
+from fdjax.sim.state import JOINT_COLUMNS
 
 pytestmark = pytest.mark.lerobot
 
@@ -72,8 +75,7 @@ def bench(folder, environment):
 
 @pytest.fixture(scope="module")
 def guarded(bench):
-    """The bench after the guide's steps: refuse, record, mark, calibrate."""
-    assert bench.rollout(0).failure == "SystemExit(2)"
+    """The bench after the guide's steps: record, mark, calibrate."""
     dataset = ["repo_id=local/rollout_day", "single_task=place", "num_episodes=2", "reset_time_s=1"]
     dataset += ["push_to_hub=false", "video=false"]
     episodic = bench.rollout(
@@ -201,7 +203,8 @@ def test_a_person_can_start_and_end_the_episode(guarded):
     ("flag", "message"),
     [
         ("--robot.cameras={}", "watches the camera 'wrist'"),
-        ("--robot.on_alarm=stop", "Choose hold, callback or log"),
+        ("--robot.on_alarm=stop", "Choose hold, retry, callback or log"),
+        ("--robot.on_alarm=retry", "--strategy.type=guarded"),
         ("--robot.callback=nowhere:ring", "Cannot load --robot.callback"),
     ],
 )
@@ -223,3 +226,203 @@ def test_replayed_datasets_match_score_without_jax(tmp_path, sim_run, environmen
     worst, alarms = compare_with_score(command, run, bundle, {other: None, fast: None}, tmp_path)
     print(f"The largest relative difference is {worst:.1e}; alarms: {alarms}.")
     assert worst < 1e-3 and any(alarms)
+
+
+RETRY = "--strategy.on_alarm=retry"
+LEADER = ("--teleop.type=so101_leader", "--teleop.port=leader")
+
+
+def recording(folder):
+    flags = [
+        "repo_id=local/rollout_day",
+        "single_task=place",
+        "push_to_hub=false",
+        "video=false",
+        f"root={folder}",
+    ]
+    return [f"--dataset.{flag}" for flag in flags]
+
+
+def recorded(folder):
+    table = pq.read_table(folder / "data", columns=["episode_index", "action", "intervention"])
+    return {name: np.array(values) for name, values in table.to_pydict().items()}
+
+
+def assert_all_were_sent(actions, rollout):
+    sent = iter(rollout.sent)
+    assert all(any(np.allclose(action, each, atol=1e-4) for each in sent) for action in actions)
+
+
+def pulling_out(then=lambda rollout: None):
+    """Takes the cube from the jaws once, and puts it where it was."""
+    cubes, pulled = [], []
+
+    def script(rollout):
+        cubes.append(rollout.scene.state.cube)
+        if carrying(rollout) and not pulled:
+            pulled.append(rollout.time)
+            rollout.scene.put_cube(cubes[0].position, cubes[0].yaw)
+        then(rollout)
+
+    return script
+
+
+def once(*steps):
+    """A script of conditions with their actions, each done once and in order."""
+    left = list(steps)
+
+    def script(rollout):
+        if left and left[0][0](rollout):
+            left.pop(0)[1](rollout)
+
+    return script
+
+
+def after(seconds, driver):
+    since = []
+
+    def condition(rollout):
+        since.extend([rollout.time] * (rollout.driver == driver))
+        return bool(since) and rollout.time >= since[0] + seconds
+
+    return condition
+
+
+def key(typed):
+    return lambda rollout: rollout.press(typed)
+
+
+def test_a_retry_finishes_the_task_and_is_recorded_as_it_was_sent(guarded, tmp_path):
+    flags = [RETRY, "--duration=60", "--strategy.episode_seconds=9", "--dataset.num_episodes=1"]
+    rollout = guarded.strategy(KNOWN, *flags, *recording(tmp_path / "data"), script=pulling_out())
+    assert rollout.failure is None and rollout.drivers[:3] == ["policy", "retry", "policy"]
+    assert (
+        rollout.successes == [True]
+        and rollout.torque is False
+        and np.allclose(rollout.sent[-1], rollout.home)
+    )
+    assert_all_were_sent(recorded(tmp_path / "data")["action"], rollout)
+    assert pq.read_table(tmp_path / "data/data")["fdjax_retry"].to_numpy().sum() > 10
+
+
+def test_a_retry_empties_the_queue_of_rtc(guarded):
+    marks = []
+    back = (
+        lambda rollout: rollout.drivers[:3] == ["policy", "retry", "policy"],
+        lambda rollout: marks.append(len(rollout.sent)),
+    )
+    script = pulling_out(once(back, (after(1.5, "policy"), key("q"))))
+    flags = [RETRY, "--inference.type=rtc", "--duration=30", "--return_to_initial_position=false"]
+    rollout = guarded.strategy(KNOWN, *flags, script=script)
+    assert rollout.failure is None and rollout.chunked
+    steps = np.abs(np.diff(rollout.sent[marks[0] - 3 : marks[0] + 30], axis=0))[:, :5]
+    assert 0 < steps.max() < 4
+
+
+@pytest.mark.parametrize(
+    ("mishap", "cause"),
+    [
+        (key(" "), "a person stopped it"),
+        (lambda rollout: setattr(rollout, "blocked_at", rollout.goal), "collision"),
+        (lambda rollout: setattr(rollout, "camera", None), "TimeoutError"),
+        (lambda rollout: setattr(rollout, "broken", "stub"), "ConnectionError"),
+        (lambda rollout: setattr(rollout, "interrupts", 1), None),
+    ],
+)
+def test_a_retry_that_is_broken_off_leaves_the_arm_where_it_is_with_its_torque(guarded, mishap, cause):
+    there = []
+
+    def strike(rollout):
+        there.append(rollout.goal)
+        mishap(rollout)
+
+    script = once((carrying, key("r")), (after(0.15, "retry"), strike), (after(1, "hold"), key("q")))
+    rollout = guarded.strategy(KNOWN, RETRY, "--strategy.retry_speed=40", script=script)
+    assert rollout.failure is None and rollout.torque is True and (cause or "") in (rollout.cause or "")
+    assert rollout.drivers == ["policy", "retry", "hold"][: 3 if cause else 2]
+    assert np.abs(rollout.sent[-1] - there[0])[:5].max() < 4
+
+
+def test_a_hand_over_records_what_the_person_sent_and_no_hold_reaches_the_next_episode(guarded, tmp_path):
+    aligned = []
+
+    def take(rollout):
+        aligned.append(rollout.stiff and np.allclose(rollout.leader, rollout.goal, atol=1e-3))
+        rollout.press("h")
+
+    def lead(rollout):
+        aligned.append(not rollout.stiff)
+        rollout.leader = rollout.leader + np.array([6, -6, 0, 0, 0, 0])
+
+    steps = [(after(2.5, "hold"), take), (after(0.2, "person"), lead), (after(1, "person"), key(" "))]
+    steps += [(after(0.2, "hold"), key("f")), (after(1, "hold"), key("n")), (after(0.2, "policy"), key("n"))]
+    steps += [(lambda rollout: rollout.watching, lambda rollout: None), (after(0.5, "policy"), key("q"))]
+    flags = ["--strategy.on_alarm=hand_over", "--duration=60", "--strategy.reset_seconds=1", *LEADER]
+    rollout = guarded.strategy(KNOWN, *flags, *recording(tmp_path / "data"), script=pulling_out(once(*steps)))
+    assert rollout.failure is None and aligned == [True, True]
+    assert rollout.drivers == ["policy", "hold", "person", "hold", "policy"]
+    rows = recorded(tmp_path / "data")
+    assert_all_were_sent(rows["action"], rollout)
+    corrected = rows["action"][rows["intervention"]]
+    assert np.allclose(corrected[-1, :2] - corrected[0, :2], [6, -6], atol=0.1) and set(
+        rows["episode_index"]
+    ) == {0, 1}
+    assert logged(guarded)[-2].alarms == (False,) and logged(guarded)[-2].success is False
+
+
+def test_under_dagger_an_alarm_pauses_and_the_person_is_not_locked_out(guarded, tmp_path):
+    def lead(rollout):
+        rollout.lays_table = False
+        rollout.leader = rollout.leader + np.array([6, -6, 0, 0, 0, 0])
+
+    steps = [(after(4, "hold"), key("\t")), (after(0.2, "person"), lead), (after(1, "person"), key("\t"))]
+    steps += [
+        (after(0.5, "hold"), key(" ")),
+        (after(0.2, "policy"), lambda rollout: setattr(rollout, "interrupts", 1)),
+    ]
+    flags = ["--strategy.type=dagger", "--strategy.record_autonomous=true", "--duration=60", *LEADER]
+    rollout = guarded.rollout(KNOWN, *flags, *recording(tmp_path / "data"), script=pulling_out(once(*steps)))
+    assert rollout.failure is None and rollout.drivers == ["policy", "hold", "person", "hold", "policy"]
+    rows = recorded(tmp_path / "data")
+    assert_all_were_sent(rows["action"], rollout)
+    corrected = rows["action"][rows["intervention"]]
+    assert np.allclose(corrected[-1], rollout.leader, atol=1e-3) and logged(guarded)[-1].alarms == (False,)
+
+
+def test_under_dagger_a_pause_is_no_stall(guarded, tmp_path):
+    steps = [
+        (after(1, "policy"), key(" ")),
+        (after(12, "hold"), lambda rollout: setattr(rollout, "interrupts", 1)),
+    ]
+    flags = ["--strategy.type=dagger", "--duration=60", *LEADER, *recording(tmp_path / "data")]
+    rollout = guarded.rollout(KNOWN, *flags, script=once(*steps))
+    assert rollout.failure is None and rollout.torque is False and not logged(guarded)[-1].alarms
+
+
+def test_two_arms_go_back_and_hold_together(guarded, tmp_path, tiny):
+    joints = [f"{side}_{name}" for side in ("left", "right") for name in JOINT_COLUMNS]
+    episodes = [toy.episode(seed) for seed in range(12)]
+    for episode in episodes:
+        episode.states, episode.actions = np.tile(episode.states, 6), np.tile(episode.actions, 6)
+    run = fdjax.train(
+        toy.write(tmp_path / "demos", episodes, joints=joints), tmp_path / "run", overrides=tiny
+    )
+    bundle = fdjax.export_bundle(run, tmp_path / "bundle").folder
+    script = once(
+        (after(2.5, "policy"), key("r")), (after(0.3, "retry"), key(" ")), (after(1, "hold"), key("q"))
+    )
+    flags = [f"--strategy.bundle={bundle}", "--strategy.on_alarm=log", "--strategy.check_views=false"]
+    rollout = guarded.strategy(KNOWN, *flags, script=script, bimanual=True)
+    right = np.array(rollout.right)[:, 0]
+    assert rollout.failure is None and rollout.drivers == ["policy", "retry", "hold"]
+    assert 0 < right[-1] < right.max() - 0.5 and len(set(right[-20:])) == 1
+    assert rollout.torques == {"stub": True, "right": True}
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("--strategy.on_alarm=hand_over", "needs a leader arm"), ("--strategy.tries=0", "tries is 0")],
+)
+def test_the_strategy_refuses_a_mistake_before_the_arm_moves(guarded, flag, message):
+    rollout = guarded.strategy(KNOWN, flag)
+    assert rollout.failure == "SystemExit(2)" and not rollout.sent and message in guarded.output()

@@ -95,7 +95,7 @@ def test_only_whole_unheld_rollouts_count(bundle):
     logs = bundle / "robot/rollouts"
     (logs / "0006.jsonl").write_text((logs / "0005.jsonl").read_text()[:-9])
     assert [item.flaw for item in read_rollouts(bundle / "robot", monitor.manifest.detector)] == [
-        "it was guarded",
+        "",
         "it was held",
         "it did not end",
         "fault (not finite)",

@@ -126,6 +126,8 @@ class Manifest:
     calibration: Calibration | None
     files: dict[str, str]
     """The SHA-256 of every other file."""
+    provisional: float | None = None
+    """A threshold from the demonstrations, for a bundle without a calibration. It has no bound."""
 
     @property
     def cameras(self) -> tuple[str, ...]:
@@ -150,7 +152,7 @@ class Manifest:
     def from_json(cls, stored: dict[str, Any]) -> Manifest:
         stored = stored if stored["format"] == FORMAT else from_format_2(stored)
         camera, calibration = stored["camera_model"], stored["calibration"]
-        values = {name: _tupled(stored[name]) for name in cls.__dataclass_fields__}
+        values = {name: _tupled(stored[name]) for name in cls.__dataclass_fields__ if name in stored}
         values["votes"] = {name: Scale(*scale) for name, scale in values["votes"].items()}
         values["camera_model"] = camera and CameraSpec.from_json(camera)
         values["calibration"] = calibration and Calibration.from_json(calibration)

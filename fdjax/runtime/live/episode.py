@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import logging
+import math
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..bundle.folder import Bundle
 from ..records.alarm_clips import AlarmClips, Moment
-from ..records.rollouts import RolloutLog
+from ..records.in_force import STRETCH_SECONDS
 from ..score.images import prepare_image
 from ..verdict import Fault, Verdict
+from .journal import Journal, log
 from .scoring import Scoring, Sight
 from .timeline import Interval
-
-log = logging.getLogger("fdjax_runtime")
 
 
 @dataclass
@@ -30,13 +27,14 @@ class Mailbox:
 
 
 class LiveEpisode:
-    def __init__(self, bundle: Bundle, scoring: Scoring, task: str, log_only: bool) -> None:
-        self._scoring, spec = scoring, bundle.manifest.camera_model
+    def __init__(self, bundle: Bundle, scoring: Scoring, journal: Journal, task: str) -> None:
+        self._scoring, self._journal, spec = scoring, journal, bundle.manifest.camera_model
         self._trunk = spec.architecture.trunk if spec else None
-        self._log = RolloutLog(bundle.records, bundle.manifest.detector, task, log_only)
-        self._clips = AlarmClips(bundle.records, bundle.manifest)
-        self._alarming = self._unwritable = False
+        self._clips, self._recording = AlarmClips(bundle.records, bundle.manifest), journal.recording
+        self._stretch = STRETCH_SECONDS * bundle.manifest.rate if journal.thresholds.per_hour else math.inf
+        self._alarming = False
         self._filmed_faults: set[str | None] = set()
+        self._begin_log(task)
 
     def tick(self, mailbox: Mailbox, sight: Sight, interval: Interval | None) -> None:
         verdict = None
@@ -68,26 +66,43 @@ class LiveEpisode:
             begins = verdict.fault not in self._filmed_faults
             self._filmed_faults.add(verdict.fault)
         self._alarming = verdict.alarm
-        with self._recording():
-            self._log.verdict(verdict)
+        if self._log.scores >= self._stretch and not verdict.alarm:
+            self._end_log(whole=True)
+            self._begin_log(self._log.task)
+        self._journal.verdict(self._log, verdict)
         if begins:
             with self._recording():
                 clip = self._clips.alarm(verdict, self._log.number)
                 log.warning("fdjax alarm: %s%s", verdict.reason, f" [saved as {clip}]" if clip else "")
 
-    def resumed(self) -> None:
+    def resumed(self, again: bool) -> None:
         self._alarming = False
+        if again:
+            self._scoring.begin_try()
         with self._recording():
-            self._log.resumed()
+            self._log.add(resumed=True)
+
+    def excused(self) -> None:
+        self._alarming = False
+        self._scoring.excuse()
 
     def finish(self, whole: bool) -> None:
         with self._recording():
             self._clips.finish()
-        with self._recording():
-            if whole:
-                self._log.ended(self._scoring.comparing.result)
+        self._end_log(whole and self._stretch == math.inf)
         if self._log.number is not None:
             log.info("fdjax logged rollout %d.", self._log.number)
+
+    def _begin_log(self, task: str) -> None:
+        self._log = self._journal.new_log(task)
+        self._scoring.in_force = self._journal.thresholds.of(task, required=False)
+
+    def _end_log(self, whole: bool) -> None:
+        if whole:
+            with self._recording():
+                self._log.ended(self._scoring.comparing.result)
+        if self._log.number is not None:
+            self._journal.learn(self._log.task)
 
     def _prepared(self, sight: Sight) -> Sight:
         frames = [
@@ -95,16 +110,6 @@ class LiveEpisode:
             for frame in sight.frames
         ]
         return sight._replace(frames=frames)
-
-    @contextmanager
-    def _recording(self) -> Iterator[None]:
-        """A full disk spoils the records, but is no reason to stop watching."""
-        try:
-            yield
-        except OSError as error:
-            if not self._unwritable:
-                log.error("fdjax cannot write this episode's log or alarms (%s). It goes on watching.", error)
-            self._unwritable = True
 
 
 def _moment(sight: Sight, interval: Interval | None, verdict: Verdict | None) -> Moment:

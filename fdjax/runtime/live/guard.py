@@ -1,46 +1,37 @@
-"""Between a policy and a position-controlled arm: episodes, the hold, and the ramp out of it."""
+"""Between a policy and a position-controlled arm: who drives it, and what an alarm changes about that."""
 
 from __future__ import annotations
 
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from ..errors import UserError
+from ..recovery.path import Path
+from ..recovery.way_back import Blocked, Pose, WayBack
+from ..score.robot import grippers
 from ..verdict import FaultKind, Verdict
-from .episode import log
-from .inputs import as_array
+from .arm import Arm, BadPose, at_rest, finite, not_finite, pose_of
+from .journal import log
+from .motion import Motion
 
 if TYPE_CHECKING:
     from .monitor import Monitor
 
-Pose = dict[str, float]
-Reaction = Literal["hold", "callback", "log"]
+Reaction = Literal["hold", "retry", "callback", "log"]
+Driver = Literal["policy", "hold", "retry", "person"]
 
-_SHORTEST_RAMP = 0.5
-_LONGEST_STEP = 0.05
-_RETRY_SECONDS = 1.0
-
-
-@runtime_checkable
-class Arm(Protocol):
-    """A position-controlled arm. A pose has each joint's position by name, in the training data's units."""
-
-    def measure(self) -> Pose:
-        """Read the joints now."""
-
-    def drive(self, target: Pose) -> Pose | None:
-        """Send a command the usual way, and give what went out, if that may have been clipped."""
-
-    def pin(self, target: Pose) -> None:
-        """Send it unclipped: a limit relative to the measured pose would let a loaded joint creep."""
+_WATCH_AGAIN_SECONDS = 1.0
+# The default speed of a retry, in deviations a second of the joint that the demonstrations moved most.
+_RETRY_SPEED = 3.0
+_TOLERANCE_SECONDS = 0.15
 
 
 class Guard:
-    """The loop calls `see` and `command`. The controls may be called from any thread."""
+    """The loop calls `see` and then `command` or `wait`. The controls may be called from any thread."""
 
     def __init__(
         self,
@@ -53,6 +44,10 @@ class Guard:
         auto_start: bool = True,
         feed_sent: bool = False,
         resume_speed: float = 30.0,
+        reset_policy: Callable[[], object] | None = None,
+        tries: int = 3,
+        retry_speed: float | None = None,
+        tolerance: float | None = None,
         clock: Callable[[], float] = perf_counter,
     ) -> None:
         """Raises `MonitorError` for options that would leave the arm unguarded.
@@ -60,121 +55,199 @@ class Guard:
         Args:
             monitor: A loaded one.
             arm: Any object with the methods of `Arm`.
-            on_alarm: hold; callback, which leaves the stopping to it; or log.
+            on_alarm: hold; retry; callback, which leaves the stopping to it; or log.
             callback: Called with each alarm's verdict in a thread of its own, in any mode.
             task: Picks a per-task threshold.
             auto_start: Whether the first step starts an episode. If not, `start_episode` does.
             feed_sent: Whether the training data stores commands after clipping.
             resume_speed: The fastest that a joint closes in on the target after a release, in units a second.
+            reset_policy: Clears the policy's queue and state. `see` calls it before the policy drives again.
+            tries: The retries in an episode, after which an alarm holds.
+            retry_speed: The fastest that a joint goes back, in units a second. Default: from the training.
+            tolerance: How far a joint may lag on the way back. Default: its way in 0.15 s at that speed.
             clock: Seconds. A simulator gives its own.
         """
-        _check(monitor, arm, on_alarm, callback, resume_speed)
+        speed = _usual_speed(monitor) if retry_speed is None else retry_speed
+        _check(monitor, arm, on_alarm, callback)
+        _check_positive(resume_speed=resume_speed, tries=tries, retry_speed=speed, tolerance=tolerance)
+        if on_alarm == "retry" and (reset_policy is None or speed is None):
+            lacking = "reset_policy, which clears the policy's queued actions" if speed else "retry_speed"
+            raise UserError(f"on_alarm=retry needs {lacking}.")
         monitor.threshold(task)
         self.monitor, self.callback, self.task = monitor, callback, task
         self.release_hint = "call release() on the guard"
         self.watching = False
+        self.driver: Driver = "policy"
+        """Whose commands reach the arm. A loop need ask the policy only while it drives."""
         self.cause: Verdict | None = None
         """Of the present hold."""
-        self._arm, self._on_alarm, self._clock = arm, on_alarm, clock
+        self.retries = 0
+        """In this episode."""
+        self.verdict = Verdict()
+        """The newest while the policy drove."""
+        self.frames: Mapping[str, Any] = {}
+        """The newest, not copied."""
+        self._motion, self._on_alarm, self._clock = Motion(arm, resume_speed, clock), on_alarm, clock
         self._auto_start = self._armed = auto_start
-        self._feed_sent, self._speed = feed_sent, resume_speed
+        self._feed_sent, self._reset_policy, self._tries = feed_sent, reset_policy, tries
+        self._retry_speed, self._tolerance = speed, tolerance
         self._lock = threading.RLock()
-        self._seen: Pose = {}
-        self._sent: Pose = {}
-        self._latched: Pose = {}
-        self._ramp: float | None = None
-        self._ramped_at = self._alarmed_at = 0.0
-        self._alarming = self._unreached = False
+        self._path = Path()
+        self._way: WayBack | None = None
+        self._alarmed_at = 0.0
+        self._alarming = self._stale = self._undisturbed = False
 
     @property
     def supporting(self) -> bool:
-        """Whether the arm is held, or has not yet caught up after a hold: it must keep its torque."""
-        return self.cause is not None or self._ramp is not None
+        """Whether the arm is held, on its way back, or catching up after a hold: it must keep its torque."""
+        return self.driver in ("hold", "retry") or self._motion.ramping
+
+    @property
+    def can_retry(self) -> bool:
+        return bool(self._reset_policy and self._retry_speed and self._path and self.driver != "retry")
 
     def start_episode(self, task: str | None = None) -> None:
         with self._lock:
+            self._forget_path()
             self.monitor.reset(self.task if task is None else task)
             if self.supporting:
                 self.monitor.resume()
+            if self.driver == "person":
+                self.monitor.suspend()
             self.watching, self._alarming, self._armed = True, False, self._auto_start
+
+    def start_over(self) -> None:
+        """Start an episode with an arm that was put in place by other means, as a simulator's reset does."""
+        with self._lock:
+            self.end_episode()
+            self._motion = Motion(self._motion.arm, self._motion.speed, self._clock)
+            self.driver, self.cause, self._stale = "policy", None, False
+            self.start_episode()
 
     def end_episode(self, rearm: bool = False) -> None:
         """With `rearm`, the policy's next step starts an episode, if they start by themselves at all."""
         with self._lock:
-            self.monitor.end(whole=not self.supporting)
+            self._forget_path()
+            self.monitor.end(whole=self.driver == "policy")
             self.watching, self._armed = False, rearm and self._auto_start
 
-    def release(self) -> None:
+    def hold(self, reason: str = "a person stopped it.") -> None:
+        """Stop the arm, whoever drives it."""
         with self._lock:
-            if self.cause is not None:
-                self.cause, self._alarming = None, False
-                self._ramp, self._ramped_at = 0.0, self._clock()
-                self.monitor.resume()
-                log.warning("fdjax released the arm.")
+            if self.driver != "hold":
+                self._stop(Verdict(alarm=True, reason=reason))
+                log.warning("fdjax is HOLDING the arm: %s", reason)
 
-    def see(self, frames: Mapping[str, Any], pose: Pose) -> None:
+    def release(self) -> None:
+        """The policy drives again, after a hold or a hand-over."""
+        with self._lock:
+            if self.driver in ("hold", "person"):
+                self.monitor.resume()
+                self._go_on()
+
+    def retry(self, seconds: float | None = None) -> None:
+        """Go back to the last normal point, or by `seconds` of motion, and let the policy try again."""
+        with self._lock:
+            if not self.can_retry:
+                log.warning("fdjax cannot retry: that takes a path of this episode, and a policy to reset.")
+                return
+            assert self._retry_speed is not None
+            here, tolerance = self._here(), self._tolerance or _TOLERANCE_SECONDS * self._retry_speed
+            self._way = WayBack(
+                [here, *self._path.way_back(seconds)],
+                self._motion.seen,
+                self._retry_speed,
+                tolerance,
+                self._clock(),
+            )
+            self._motion.stop()
+            self.monitor.suspend()
+            self.driver, self.cause, self.retries = "retry", None, self.retries + 1
+            log.warning("fdjax is going back, for retry %d.", self.retries)
+
+    def hand_over(self) -> None:
+        """From now on the commands are a person's. They are not scored, and `release` ends that."""
+        with self._lock:
+            if self.driver != "person":
+                self._leave_way()
+                self._path = Path()
+                self.monitor.suspend()
+                self.monitor.mark_alarm(false=False, unless_marked=True)
+                self._motion.start_ramp()
+                self.driver, self.cause = "person", None
+                log.warning("fdjax handed the arm over.")
+
+    def dismiss(self) -> None:
+        """The last alarm was false. If the arm is held for it, the policy goes on."""
+        with self._lock:
+            self.monitor.mark_alarm(false=True)
+            if self.cause is not None and self.cause.score is not None:
+                (self.monitor.excuse if self._undisturbed else self.monitor.resume)()
+                self._go_on()
+
+    def see(self, frames: Mapping[str, Any], pose: Pose, state: Any = None) -> None:
+        """`state` is for the monitor, if the training data's holds more than the pose."""
         with self._lock, self._never_raising():
-            pose = _numbers(pose)
-            self._seen = self._seen | _finite(pose)
-            if _finite(pose) != pose:
-                reason = f"the measured pose has {_not_finite(pose)}. Check the motors and their calibration."
+            self.frames, pose = frames, pose_of(pose)
+            self._motion.seen |= finite(pose)
+            if finite(pose) != pose:
+                reason = f"the measured pose has {not_finite(pose)}. Check the motors and their calibration."
                 self._fail("not finite", reason)
-            elif self._is_watching():
+                return
+            if self._way is not None and self._way.arrived:
+                self._leave_way()
+                self.monitor.resume(again=True)
+                self.driver, self._alarming, self._stale = "policy", False, True
+            if self._stale and self.driver == "policy":
+                self._reset()
+            if self._is_watching():
                 time = None if self._clock is perf_counter else self._clock()
-                self._react(self.monitor.observe(frames, pose, time))
+                self._react(self.monitor.observe(frames, pose if state is None else state, time))
 
     def command(self, target: Pose, watched: bool = True) -> Pose:
         """Gives what was sent in its place. A hold stops the commands that are not `watched` too."""
         with self._lock:
             with self._never_raising():
-                return self._pinned() if self.cause is not None else self._driven(_numbers(target), watched)
-            return dict(self._latched)
+                if self.driver == "person" or (self.driver == "policy" and not (watched and self._stale)):
+                    return self._driven(pose_of(target), watched and self.driver == "policy")
+                return self._own_step()
+            return dict(self._motion.sent)
 
     def wait(self) -> None:
-        """The policy has no command ready. The arm keeps its target, and the monitor sees a pause."""
+        """In place of `command`, if there is none. The policy's arm keeps its target, which is a pause."""
         with self._lock, self._never_raising():
-            if self.cause is not None:
-                self._pinned()
-            elif target := self._sent or self._seen:
-                self._arm.pin(target)
+            self._own_step()
 
     def broke(self, reason: str) -> None:
         """A camera or the bus failed. That holds in every mode: the policy is blind too."""
         self._fail("hardware", reason)
 
-    def _fail(self, kind: FaultKind, reason: str) -> None:
-        with self._lock:
-            if self.cause is None:
-                verdict = self.monitor.fail(kind, reason)
-                self._hold(verdict)
-                self._call_back(verdict)
-
-    @contextmanager
-    def _never_raising(self) -> Iterator[None]:
-        """Once the arm is in use. An exception would start a teardown, which cuts the torque."""
-        try:
-            yield
-        except Exception as error:  # Each bus fails with types of its own.
-            if not (self._seen or self._sent):
-                raise
-            if isinstance(error, UserError):
-                self._fail("joints" if isinstance(error, _BadPose) else "no episode", str(error))
-            else:
-                self.broke(f"{error!r}. Check the cables.")
+    def _own_step(self) -> Pose:
+        if self._way is not None:
+            try:
+                return self._motion.drive(self._way.step(self._motion.seen, self._clock()))
+            except Blocked as blocked:
+                self._fail("collision", str(blocked))
+                return dict(self._motion.sent)
+        return self._motion.hold() if self.driver == "hold" else self._motion.keep()
 
     def _driven(self, target: Pose, watched: bool) -> Pose:
-        ramped = self._ramped(target) if _finite(target) == target else target
-        if _finite(ramped) != ramped:
-            self._fail("not finite", f"the action has {_not_finite(ramped)}. Check the policy.")
+        driver, ramped = self.driver, self._motion.ramped(target) if finite(target) == target else target
+        if finite(ramped) != ramped:
+            self._fail("not finite", f"the action has {not_finite(ramped)}. Check the policy.")
         elif not self._feed_sent and watched and self._is_watching():
             self._react(self.monitor.act(ramped))
-        if self.cause is not None:
-            return dict(self._latched)
-        sent = _numbers(self._arm.drive(ramped) or ramped)
-        self._sent = self._sent | _finite(sent)
+        if self.driver != driver:
+            return self._own_step() if self.driver == "retry" else dict(self._motion.sent)
+        if watched:
+            self._path.add(self._clock(), at_rest(self._motion.seen, self._motion.sent or ramped))
+        sent = self._motion.drive(ramped)
         if self._feed_sent and watched and self._is_watching():
             self._react(self.monitor.act(sent))
         return sent
+
+    def _here(self) -> Pose:
+        return at_rest(self._motion.seen, self._motion.sent)
 
     def _is_watching(self) -> bool:
         if self._armed and not self.watching:
@@ -182,58 +255,90 @@ class Guard:
         return self.watching
 
     def _react(self, verdict: Verdict) -> None:
-        if self.cause is not None:
+        if self.driver == "retry" and verdict.fault:
+            self._hold_now(verdict)
+            self._call_back(verdict)
+        if self.driver != "policy":
             return
-        if verdict.alarm and self._on_alarm == "hold":
-            self._hold(verdict)
+        self.verdict = verdict
+        self._path.note(verdict)
+        may_retry = self._on_alarm == "retry" and self.can_retry and self.retries < self._tries
+        if verdict.alarm and may_retry and not verdict.fault:
+            self.retry()
+        elif verdict.alarm and self._on_alarm in ("hold", "retry"):
+            self._hold_now(verdict)
+            self._undisturbed = True
         elif verdict.alarm and not self._alarming:
             self._alarmed_at = self._clock()
             log.error("fdjax ALARM, not holding: %s", verdict.reason)
         if verdict.alarm and not self._alarming:
             self._call_back(verdict)
         self._alarming = verdict.alarm
-        if verdict.fault and self.cause is None and self._clock() - self._alarmed_at > _RETRY_SECONDS:
+        if (
+            verdict.fault
+            and self.driver == "policy"
+            and self._clock() - self._alarmed_at > _WATCH_AGAIN_SECONDS
+        ):
             # Nobody will release an arm that is not held, so watching must start again by itself.
             self.monitor.resume()
             self._alarming = False
 
-    def _hold(self, cause: Verdict) -> None:
-        pose = self._seen | self._sent
-        with suppress(Exception):  # Each bus fails with types of its own.
-            pose |= _finite(_numbers(self._arm.measure()))
-        # The jaws grip by aiming past the object: their measured position would let go of it.
-        self._latched = pose | {name: value for name, value in self._sent.items() if "gripper" in name}
-        self.cause, self._ramp, self._unreached = cause, None, False
-        self._pinned()
-        doing = "is TRYING to hold" if self._unreached else "is HOLDING"
+    def _fail(self, kind: FaultKind, reason: str) -> None:
+        with self._lock:
+            if self.driver != "hold":
+                verdict = self.monitor.fail(kind, reason)
+                self._hold_now(verdict)
+                self._call_back(verdict)
+
+    def _stop(self, cause: Verdict) -> None:
+        """The loop's next call sends the hold: a bus serves one thread."""
+        self._leave_way()
+        self._motion.stop()
+        self.monitor.suspend()
+        self.driver, self.cause, self._undisturbed = "hold", cause, False
+
+    def _hold_now(self, cause: Verdict) -> None:
+        self._stop(cause)
+        self._motion.hold()
+        doing = "is TRYING to hold" if self._motion.unreached else "is HOLDING"
         log.error("fdjax %s the arm: %s\nTo go on: %s", doing, cause.reason, self.release_hint)
 
-    def _pinned(self) -> Pose:
-        try:
-            if self._latched:
-                self._arm.pin(dict(self._latched))
-        except Exception as error:  # Raising would start a teardown. The next command tries again.
-            if not self._unreached:
-                log.error("fdjax could not send the held pose, and keeps trying. Stop the arm: %r", error)
-            self._unreached = True
-        else:
-            if self._unreached:
-                log.warning("The held pose has reached the arm.")
-            self._unreached = False
-        self._sent = dict(self._latched)
-        return dict(self._latched)
+    def _go_on(self) -> None:
+        self._motion.start_ramp()
+        self.driver, self.cause, self._alarming = "policy", None, False
+        self._stale = self._reset_policy is not None
+        log.warning("fdjax released the arm.")
 
-    def _ramped(self, target: Pose) -> Pose:
-        """From the held pose towards the target, which may itself be moving."""
-        if self._ramp is None:
-            return target
-        now, start = self._clock(), target | self._latched
-        distance = max((abs(value - start[name]) for name, value in target.items()), default=0.0)
-        share = self._ramp + min(now - self._ramped_at, _LONGEST_STEP) / max(
-            _SHORTEST_RAMP, distance / self._speed
-        )
-        self._ramp, self._ramped_at = share if share < 1 else None, now
-        return {name: start[name] + min(share, 1) * (value - start[name]) for name, value in target.items()}
+    def _reset(self) -> None:
+        assert self._reset_policy is not None
+        try:
+            self._reset_policy()
+        except Exception as error:  # The caller's own code.
+            self._fail("worker", f"reset_policy failed with {error!r}.")
+        self._stale = False
+
+    def _leave_way(self) -> None:
+        if self._way is not None:
+            self._path.drop(self._way.passed)
+        self._way = None
+
+    def _forget_path(self) -> None:
+        if self.driver == "retry":
+            self.hold("the episode ended on the way back.")
+        self._path, self.retries, self._undisturbed = Path(), 0, False
+
+    @contextmanager
+    def _never_raising(self) -> Iterator[None]:
+        """Once the arm is in use. An exception would start a teardown, which cuts the torque."""
+        try:
+            yield
+        except Exception as error:  # Each bus fails with types of its own.
+            if not (self._motion.seen or self._motion.sent):
+                raise
+            if isinstance(error, UserError):
+                self._fail("joints" if isinstance(error, BadPose) else "no episode", str(error))
+            else:
+                self.broke(f"{error!r}. Check the cables.")
 
     def _call_back(self, verdict: Verdict) -> None:
         def call(callback: Callable[[Verdict], object]) -> None:
@@ -242,46 +347,35 @@ class Guard:
             except Exception:
                 log.exception("The alarm's callback failed.")
                 with self._lock:
-                    if self._on_alarm == "callback" and self.cause is None:
-                        self._hold(verdict)
+                    if self._on_alarm == "callback" and self.driver == "policy":
+                        self._stop(verdict)
+                        log.error("fdjax is HOLDING the arm. To go on: %s", self.release_hint)
 
         if self.callback is not None:
             threading.Thread(target=call, args=(self.callback,), name="fdjax callback", daemon=True).start()
 
 
-class _BadPose(UserError):
-    pass
+def _usual_speed(monitor: Monitor) -> float | None:
+    """In the robot's own units, whatever they are. A probe alone knows no joints."""
+    robot = monitor.manifest.joints.rig or monitor.manifest.robot
+    jaws = grippers(robot.state_names)
+    spreads = [spread for joint, spread in enumerate(robot.state_scale) if joint not in jaws]
+    return _RETRY_SPEED * max(spreads) if spreads else None
 
 
-def _numbers(pose: object) -> Pose:
-    if not isinstance(pose, dict):
-        raise _BadPose(f"A pose is a dictionary of positions by joint name, and not a {type(pose).__name__}.")
-    numbers = {}
-    for name, value in pose.items():
-        try:
-            numbers[name] = float(as_array(value).item())
-        except (TypeError, ValueError):
-            raise _BadPose(f"A pose has one number for each joint, and {name} is {value!r:.200}.") from None
-    return numbers
+def _check_positive(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not 0 < value <= math.inf:
+            raise UserError(f"{name} is {value}. Give a positive number.")
 
 
-def _finite(pose: Pose) -> Pose:
-    return {name: value for name, value in pose.items() if math.isfinite(value)}
-
-
-def _not_finite(pose: Pose) -> str:
-    return ", ".join(f"{value} for {name}" for name, value in pose.items() if not math.isfinite(value))
-
-
-def _check(monitor: Monitor, arm: Arm, on_alarm: str, callback: object, resume_speed: float) -> None:
+def _check(monitor: Monitor, arm: Arm, on_alarm: str, callback: object) -> None:
     if not isinstance(arm, Arm):
         raise UserError(f"{type(arm).__name__} is no Arm: it needs the methods measure, drive and pin.")
     if on_alarm not in get_args(Reaction):
-        raise UserError(f"on_alarm is {on_alarm!r}. Choose hold, callback or log.")
+        raise UserError(f"on_alarm is {on_alarm!r}. Choose hold, retry, callback or log.")
     if on_alarm == "callback" and callback is None:
         raise UserError("on_alarm=callback has nothing to call. Give a callback.")
-    if not resume_speed > 0:
-        raise UserError(f"resume_speed is {resume_speed}. Give a positive speed.")
     if monitor.log_only and on_alarm != "log":
         raise UserError(
             "A log-only monitor promises not to stop the arm. Give on_alarm=log, or load it to guard."

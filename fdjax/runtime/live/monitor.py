@@ -18,13 +18,14 @@ from ..errors import UserError
 from ..plugins import Plugins
 from ..records.alarm_clips import SECONDS_AFTER
 from ..records.files import check_writable
-from ..records.thresholds import current_calibration
+from ..records.in_force import Thresholds
 from ..score.conformal import Threshold
 from ..torch_models.network import Network
 from ..verdict import Fault, FaultKind, Verdict
 from .clock import ClockCheck
-from .episode import LiveEpisode, Mailbox, log
+from .episode import LiveEpisode, Mailbox
 from .inputs import Stillness, read_features, read_frames, read_joints
+from .journal import Journal, log
 from .scoring import Scoring, Sight
 from .timeline import Timeline
 from .worker import Worker
@@ -53,6 +54,9 @@ class Monitor:
         max_delay: float = 0.5,
         max_pause: float = 20.0,
         check_views: bool = True,
+        alpha: float | None = None,
+        false_alarms_per_hour: float | None = None,
+        follow: bool = True,
         records: str | Path | None = None,
         clock: Callable[[], float] = perf_counter,
         plugins: Plugins = (),
@@ -68,6 +72,9 @@ class Monitor:
             max_delay: Seconds of motion by which the threaded form may fall behind.
             max_pause: Seconds for which the policy may give no command, once it has given one.
             check_views: Whether a camera that shows nothing like its view in training is a fault.
+            alpha: The share of false alarms that marks lead to. Default: the calibration's, or 0.05.
+            false_alarms_per_hour: The budget in its place, for work without episodes.
+            follow: Whether marked rollouts move the threshold.
             records: The folder for logs, alarms and thresholds made on the robot. Default: BUNDLE/robot.
             clock: Seconds, for frames that come without a time.
             plugins: The outside code that the bundle may import: modules, `module:Name`s or .py files.
@@ -77,7 +84,8 @@ class Monitor:
             raise UserError(f"max_delay is {max_delay} and threads is {threads}. Both must be positive.")
         if not max_pause > 0:
             raise UserError(f"max_pause is {max_pause}. Give a positive number of seconds.")
-        if current_calibration(opened) is None:
+        thresholds = Thresholds(opened, alpha, false_alarms_per_hour, follow)
+        if not thresholds.in_force:
             if not log_only:
                 raise UserError(
                     f"{bundle} has no threshold, so it cannot guard. Record successes with log_only=True (in "
@@ -86,16 +94,21 @@ class Monitor:
             log.warning(
                 "%s has no threshold: it logs scores and reports faults, but raises no alarm.", bundle
             )
+        for task, found in thresholds.in_force.items():
+            if found.provisional or found.drifted_at:
+                log.warning("fdjax: %s", thresholds.sentence(task))
         check_writable(opened.records)
         network = _checked_network(opened, device) if opened.manifest.cameras else None
         worker = Worker(threads if threaded else 0)
-        return cls(opened, network, worker, log_only, max_delay, max_pause, check_views, clock)
+        journal = Journal(opened, thresholds, Worker(int(threaded)), log_only)
+        return cls(opened, network, worker, journal, log_only, max_delay, max_pause, check_views, clock)
 
     def __init__(
         self,
         bundle: Bundle,
         network: Network | None,
         worker: Worker,
+        journal: Journal,
         log_only: bool,
         max_delay: float,
         max_pause: float,
@@ -103,7 +116,7 @@ class Monitor:
         clock: Callable[[], float],
     ) -> None:
         self.bundle, self.network, self.manifest = bundle, network, bundle.manifest
-        self.calibration = current_calibration(bundle)
+        self._journal, self.thresholds = journal, journal.thresholds
         self._worker, self.log_only, self._check_views, self._clock = worker, log_only, check_views, clock
         self._max_backlog = math.ceil(max_delay * self.manifest.rate) + 1
         self._max_pause, self._submitted, self._done = max_pause, 0, 0
@@ -111,34 +124,27 @@ class Monitor:
         self._episode: LiveEpisode | None = None
         self._first: Sight | None = None
         self._commanded_at: float
-        self._stop = weakref.finalize(self, worker.stop, _PATIENCE_SECONDS)
+        self._mailbox: Mailbox
+        self._stop = weakref.finalize(self, _stop_all, worker, journal.learner)
         self._begin()
 
     def reset(self, task: str | None = None) -> None:
         """An episode starts, and the last one has ended whole. `task` picks a per-task threshold."""
         if not self._stop.alive:
             raise UserError("This monitor is closed. Load it again.")
-        scoring = Scoring(
-            self.bundle,
-            self.network,
-            task or "",
-            self.threshold(task or ""),
-            self._check_views,
-            self.log_only,
-        )
+        task, endless = task or "", self.thresholds.per_hour is not None
+        self.threshold(task)
+        scoring = Scoring(self.bundle, self.network, task, self._check_views, self.log_only, endless)
         with self._lock:
             self.end()
             self._worker.revive()
-            self._episode = LiveEpisode(self.bundle, scoring, task or "", self.log_only)
+            self._episode = LiveEpisode(self.bundle, scoring, self._journal, task)
             self._begin()
 
     def threshold(self, task: str = "") -> Threshold | None:
         """None only where the monitor logs, and there is none yet for `task`."""
-        if self.calibration is None:
-            return None
-        if self.log_only and self.calibration.per_task and task not in self.calibration.thresholds:
-            return None
-        return self.calibration.threshold(task)
+        found = self.thresholds.of(task, required=not self.log_only)
+        return found.threshold if found else None
 
     def observe(self, frames: Mapping[str, Any], state: Any, time: float | None = None) -> Verdict:
         """At every control step, before its command. `time` is in seconds, from any origin.
@@ -160,12 +166,12 @@ class Monitor:
     def act(self, action: Any) -> Verdict:
         """With every command, as the datasets store it. The verdict tells if frames have stopped coming."""
         with self._lock:
-            if self._episode is not None and self._mailbox.fault is None:
+            if self._episode is not None and self._mailbox.fault is None and not self._suspended:
                 robot = self.manifest.robot
                 try:
                     command = read_joints(action, robot.action_names, len(robot.anchors), "action")
                     self._check_pause(self._clock() - self._commanded_at)
-                    self._commanded_at = self._clock()
+                    self._commanded_at, self._excused = self._clock(), False
                     self._timeline.command(self.manifest.joints.actions(command), self._commanded_at)
                     if self._first is not None:
                         first, self._first = self._first, None
@@ -194,13 +200,49 @@ class Monitor:
             self._fail(fault)
             return fault.verdict
 
-    def resume(self) -> None:
-        """After a hold or a fault: watch the same episode on, with a new history."""
+    def suspend(self) -> None:
+        """The policy does not drive. Until `resume` or `excuse`, frames are checked but nothing is scored."""
+        with self._lock:
+            self._suspended = True
+
+    def resume(self, again: bool = False) -> None:
+        """After a hold or a fault: watch the same episode on, with a new history. A retry is `again`."""
         with self._lock:
             if self._episode is not None:
                 self._worker.revive()
-                self._worker.submit(self._episode.resumed)
+                self._worker.submit(partial(self._episode.resumed, again))
                 self._begin()
+
+    def excuse(self) -> None:
+        """After a hold for a false alarm: watch on with the same history, above the level that alarmed.
+
+        The rollout then has its whole curve, so that it counts for the threshold with its own peak.
+        """
+        with self._lock:
+            if self._episode is not None:
+                self._worker.submit(self._episode.excused)
+                # Verdicts that are still on their way belong to that alarm.
+                fault, self._mailbox, self._latest = self._mailbox.fault, Mailbox(), Verdict()
+                self._mailbox.fault, self._suspended, self._excused = fault, False, True
+                self._seen_at = math.inf
+
+    def mark(self, success: bool) -> None:
+        """Say how the running rollout, or else the last, has ended. The next one's threshold follows."""
+        self._worker.submit(partial(self._journal.mark, success))
+
+    def mark_alarm(self, false: bool, unless_marked: bool = False) -> None:
+        """Say whether the last alarm of the score was false."""
+        self._worker.submit(partial(self._journal.mark_alarm, false, unless_marked))
+
+    @property
+    def last_mark(self) -> str:
+        """A sentence on what the last mark did."""
+        return self._journal.last_mark
+
+    @property
+    def rollout(self) -> int | None:
+        """The number of the one that `mark` would mark."""
+        return self._journal.latest.number if self._journal.latest else None
 
     def end(self, whole: bool = True) -> None:
         """The episode is over; homing and resetting the scene may follow. Only a `whole` one calibrates."""
@@ -211,7 +253,7 @@ class Monitor:
 
     def wait(self, timeout: float = _PATIENCE_SECONDS) -> bool:
         """Whether the threaded form has caught up within `timeout` seconds. For replays faster than life."""
-        return self._worker.wait(timeout)
+        return self._worker.wait(timeout) and self._journal.learner.wait(timeout)
 
     def close(self) -> None:
         """An episode that has not been ended counts as cut short."""
@@ -229,12 +271,13 @@ class Monitor:
         self._mailbox, self._latest = Mailbox(), Verdict()
         self._first = None
         self._alarmed_at: float | None = None
-        self._kept_at = -math.inf
+        self._kept_at, self._suspended, self._excused = -math.inf, False, False
         self._clock_check, self._commanded_at, self._seen_at = ClockCheck(), math.inf, math.inf
 
     def _check_pause(self, seconds: float) -> None:
         """A good verdict must not outlive the policy. After an alarm, a pause is the hold."""
-        if seconds > self._max_pause and self._timeline.started and not self._latest.alarm:
+        held = self._latest.alarm or self._suspended or self._excused
+        if seconds > self._max_pause and self._timeline.started and not held:
             reason = (
                 f"the policy has given no command for {seconds:.0f} s. If it needs so long, raise max_pause. "
                 "If less time has passed, give time= in seconds."
@@ -254,7 +297,7 @@ class Monitor:
             self._kept_at = time
             return Sight(time, [image.copy() for image in images], joints, features)
 
-        if self._mailbox.fault is None:
+        if self._mailbox.fault is None and not self._suspended:
             if self._timeline.commanded:
                 self._clock_check.step(time, images or list(features.values()), is_wall_clock)
             interval = self._timeline.frame(time)
@@ -324,6 +367,11 @@ def _checked_network(bundle: Bundle, device: str | torch.device) -> Network:
     if error > TOLERANCE:
         log.warning("On %s, scores differ from the exported ones by %.1g. Calibrate on it.", device, error)
     return network
+
+
+def _stop_all(*workers: Worker) -> None:
+    for worker in workers:
+        worker.stop(_PATIENCE_SECONDS)
 
 
 def _seconds(time: Any) -> float:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..bundle.folder import Bundle
-from ..score.conformal import Threshold
 from ..score.ensemble import EnsembleState
+from ..score.following import InForce
 from ..score.members import Ticks
 from ..score.pooling import Combined, largest, pooled
 from ..score.reading import Reading
@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 
+_EXCUSED_SECONDS = 1.5
+_EXCUSED_MARGIN = 0.2
+
+
 class Sight(NamedTuple):
     time: float
     frames: Sequence[np.ndarray]
@@ -40,20 +44,25 @@ class Scoring:
     """Of one episode. The members remember all of it, also across a hold."""
 
     def __init__(
-        self,
-        bundle: Bundle,
-        network: Network | None,
-        task: str,
-        threshold: Threshold | None,
-        views: bool,
-        log_only: bool,
+        self, bundle: Bundle, network: Network | None, task: str, views: bool, log_only: bool, endless: bool
     ) -> None:
-        self._ensemble, self._members = bundle.ensemble, EnsembleState(bundle.ensemble, task)
+        self.in_force: InForce | None = None
+        self._ensemble, self._task = bundle.ensemble, task
         self.comparing = Comparing(bundle, views, joints=log_only)
-        self._camera = _CameraScoring(bundle, network, views, self.comparing) if network else None
-        self._threshold, self._step, self._pooled = threshold, 0, bundle.manifest.pooled
+        self._camera = _CameraScoring(bundle, network, views, self.comparing, endless) if network else None
+        self._pooled, self._rate = bundle.manifest.pooled, bundle.manifest.rate
         self._before: Combined | None = None
+        self.begin_try()
+
+    def begin_try(self) -> None:
+        """The policy starts afresh, and so do the members and a band."""
+        self._members = EnsembleState(self._ensemble, self._task)
+        self._step = self._excused = 0
         self._alarmed = False
+
+    def excuse(self) -> None:
+        """What has just alarmed is normal. The threshold rises above it, for the rest of the episode."""
+        self._excused, self._alarmed = math.ceil(_EXCUSED_SECONDS * self._rate), False
 
     def tick(self, sight: Sight, interval: Interval | None) -> Verdict | None:
         """None until the camera model has a window. A tick without an `interval` begins its history anew."""
@@ -64,7 +73,7 @@ class Scoring:
             self._before = None
             return None
         levels, progress, done = self._ensemble.fuse(members, reading)
-        units = self._threshold.units if self._threshold else ()
+        units = self.in_force.threshold.units if self.in_force else ()
         combined = self._before = pooled(levels, units, self._before) if self._pooled else largest(levels)
         verdict = Verdict(
             float(combined.scores[0]),
@@ -73,6 +82,7 @@ class Scoring:
             progress=None if progress is None else float(progress[0]),
             done=done is not None and bool(done[0]),
             channels={name: float(values[0]) for name, values in levels.items()},
+            heat=self._camera.heat(reading, combined.top) if self._camera and reading else None,
         )
         return self._judge(verdict)
 
@@ -82,19 +92,27 @@ class Scoring:
                 "not finite", f"the score is {verdict.score}. Check the joints' values and the device."
             )
         self._step += 1
-        if (band := self._threshold) is None:
+        if self.in_force is None:
             return verdict
+        band, provisional = self.in_force.threshold, self.in_force.provisional
         at = min(self._step, len(band.centre)) - 1
         now = replace(band, centre=band.centre[at : at + 1], spread=band.spread[at : at + 1])
+        if self._excused:
+            reached = float(now.standardise(np.array([verdict.score]))[0])
+            now = replace(now, height=max(now.height, reached + _EXCUSED_MARGIN * abs(reached)))
+            self.in_force = self.in_force._replace(threshold=replace(band, height=now.height))
+            self._excused -= 1
         level, alarm = float(now.levels(1)[0]), bool(now.alarms(np.array([verdict.score]))[0])
         reason = (
-            alarm_reason(verdict.channel, verdict.score, level, self._explain(verdict.channel))
+            alarm_reason(verdict.channel, verdict.score, level, self._explain(verdict.channel), provisional)
             if alarm
             else ""
         )
         self._alarmed |= alarm
         done = verdict.done and not (self._alarmed and verdict.progress is None)
-        return replace(verdict, done=done, alarm=alarm, threshold=level, reason=reason)
+        return replace(
+            verdict, done=done, alarm=alarm, threshold=level, reason=reason, provisional=provisional
+        )
 
     def _explain(self, name: str) -> str:
         if self._camera is None or name in self._ensemble.members:
@@ -103,9 +121,11 @@ class Scoring:
 
 
 class _CameraScoring:
-    def __init__(self, bundle: Bundle, network: Network, views: bool, comparing: Comparing) -> None:
+    def __init__(
+        self, bundle: Bundle, network: Network, views: bool, comparing: Comparing, endless: bool
+    ) -> None:
         self._bundle, self._network, self._views_unchecked = bundle, network, views
-        self._spec, self._readout = bundle.camera_model, bundle.readout
+        self._spec, self._readout = bundle.camera_model, replace(bundle.readout, endless=endless)
         self._comparing, self._ticks, self._has_scored = comparing, 0, False
         self._begin()
 
@@ -134,6 +154,9 @@ class _CameraScoring:
             self._views_unchecked = False
         ready = len(self._states) > (1 if self._readout.pooled else self._spec.architecture.lead)
         return tuple(latents[:, None]), self._read() if ready else None
+
+    def heat(self, reading: Reading, top: Sequence[str]) -> Float[np.ndarray, "camera rows columns"]:
+        return reading.heat(top, self._evidence[-1].surprise.shape[1:])[0]
 
     def explain(self, name: str) -> str:
         evidence = Evidence.joined(self._evidence)

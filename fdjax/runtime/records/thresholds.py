@@ -4,8 +4,6 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
 from ..bundle.folder import Bundle
 from ..bundle.manifest import is_intact, sealed
 from ..errors import UserError
@@ -29,18 +27,18 @@ def calibration_files(records: Path) -> list[Path]:
     return sorted((records / _FOLDER).glob("*.json"))
 
 
-def current_calibration(bundle: Bundle) -> Calibration | None:
-    """The one made on the robot, or else the exported one."""
+def current_calibration(bundle: Bundle) -> tuple[Calibration | None, list[int]]:
+    """The one made on the robot, with the numbers of its rollouts, or else the exported one."""
     path = calibration_file(bundle.records, bundle.manifest.detector)
     if not path.exists():
-        return bundle.manifest.calibration
+        return bundle.manifest.calibration, []
     try:
         stored = json.loads(path.read_bytes())
     except ValueError:
         stored = None
     if not is_intact(stored):
         raise UserError(f"{path} was changed or damaged. Run `fdjax-robot calibrate` again, or delete it.")
-    return Calibration.from_json(stored["calibration"])
+    return Calibration.from_json(stored["calibration"]), stored["rollouts"]
 
 
 def calibrate(
@@ -60,7 +58,9 @@ def calibrate(
     logged = [
         item for item in read_rollouts(bundle.records, bundle.manifest.detector) if item.number >= since
     ]
-    usable = [item for item in logged if item.success and not item.flaw]
+    usable = [
+        item for item in logged if item.success and item.log_only and not (item.flaw or item.is_stretch)
+    ]
     successes = [_success(item, bundle.manifest.pooled) for item in usable]
     groups = by_task(successes, per_task) or {ANY_TASK: []}
     for task, group in groups.items():
@@ -77,5 +77,6 @@ def calibrate(
 
 
 def _success(rollout: Rollout, pooled: bool) -> Success:
-    levels = {name: np.array(values) for name, values in rollout.levels.items()} if pooled else {}
-    return Success(rollout.number, rollout.task, rollout.number, np.array(rollout.scores), levels)
+    return Success(
+        rollout.number, rollout.task, rollout.number, rollout.scores, rollout.levels if pooled else {}
+    )

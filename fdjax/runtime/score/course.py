@@ -84,6 +84,9 @@ class Course:
         rates = np.interp(_steadied(pose.phase)[-trace.steps :], _LATE, (1, _SLOW_RATE))
         lost, done, waiting = np.zeros((3, trace.steps))
         for step, place in enumerate(places):
+            if trace.endless:
+                # Less than a cycle is remembered, so the next one is new ground and a hover is not.
+                markers.places = markers.places[-max(int(self.least), _MARKERS_TO_BEGIN) :]
             if len(markers.places) < self.most and markers.drop(place, _RADIUS * self.move):
                 markers.lost = max(markers.lost - _CREDIT_TICKS, 0)
             count = np.inf if markers.resumed else len(markers.places)

@@ -20,7 +20,7 @@ _ORDER = 3
 _AT_ONCE = 1.5
 _RISE, _FALL = 0.2, 0.3
 _TRIMMED_SHARE = 0.1
-_LEAST_SUCCESSES = 9
+LEAST_SUCCESSES = 9
 # The demonstrations' say in a unit: they count as a usual peak of 0.9, with a quarter of the weight.
 _PRIOR_PEAK, _PRIOR_WEIGHT = 0.9, 0.25
 
@@ -75,7 +75,7 @@ def unit_range(peaks: Mapping[str, Float[np.ndarray, "success"]]) -> tuple[Units
     A unit is a trimmed mean of the channel's peaks. Too few successes give none.
     """
     ordered = np.sort(np.maximum(list(peaks.values()), 0), axis=1)
-    if (count := ordered.shape[1]) < _LEAST_SUCCESSES:
+    if (count := ordered.shape[1]) < LEAST_SUCCESSES:
         return (), ()
     trimmed = math.ceil(_TRIMMED_SHARE * (count + 1))
 

@@ -40,6 +40,8 @@ class Readout:
     scales: Scales
     rest: int = 0
     """For a pooled score, the ticks of rest that are put before an episode, so that it is scored at once."""
+    endless: bool = False
+    """As in `Trace`."""
 
     @classmethod
     def open(
@@ -145,8 +147,9 @@ class Readout:
         usual = np.reshape(self.scales.patches, evidence.surprise.shape[1:])
         trajectory = trajectory.from_rest(self.rest, self.robot)
         pose = None if evidence.pose is None else PoseEvidence.unpacked(evidence.pose)
+        steps = steps or len(evidence.surprise)
         return Trace(
-            trajectory, evidence.evened / usual, self.robot, steps or len(evidence.surprise), {}, pose, start
+            trajectory, evidence.evened / usual, self.robot, steps, {}, pose, start, None, self.endless
         )
 
     def _sums(self, surprise: Float[np.ndarray, "step camera rows columns"]) -> Reading:

@@ -70,6 +70,8 @@ class Trace(NamedTuple):
     """How many of the episode's ticks came before `trajectory`."""
     demonstration: int | None = None
     """Which of the demonstrations given to `fit` this is, while a channel is scaled on those."""
+    endless: bool = False
+    """Whether the work has no episodes, and so comes back to where it has been."""
 
 
 def recent(values: Float[np.ndarray, "tick ..."], count: int) -> Float[np.ndarray, "tick ... count"]:

@@ -1,0 +1,1 @@
+"""How a person watches and commands a running guard: keys, and a page."""

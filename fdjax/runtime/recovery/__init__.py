@@ -1,0 +1,1 @@
+"""From an alarm to another try."""

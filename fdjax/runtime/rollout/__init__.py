@@ -1,0 +1,1 @@
+"""The two plugins for `lerobot-rollout`: a strategy, and a guarded SO follower."""
