@@ -2,10 +2,13 @@ PYTHON ?= python3
 LEROBOT_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-robot test-tutorial docs lint install gpu
+.PHONY: demo retry test test-slow test-robot test-tutorial docs lint install gpu
 
 demo: install
 	$(BIN)/fdjax demo
+
+retry: .venv/retry.installed
+	$(BIN)/fdjax demo --retry
 
 test: .venv/dev.installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -16,7 +19,7 @@ test-slow: .venv/dev.installed
 test-robot: .venv/dev.installed .venv/lerobot/installed
 	FDJAX_TEST_LEROBOT=$(CURDIR)/.venv/lerobot $(BIN)/pytest -m lerobot
 
-test-tutorial: .venv/dev.installed demo
+test-tutorial: .venv/dev.installed retry
 	$(BIN)/pytest -m tutorial
 
 # It downloads nothing, so it takes the environment as it finds it.
@@ -43,9 +46,13 @@ install: .venv/base.installed
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+.venv/retry.installed: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet --editable '.[sim,export]'
+	touch $@ .venv/base.installed
+
 .venv/dev.installed: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@ .venv/base.installed
+	touch $@ .venv/base.installed .venv/retry.installed
 
 # The newest LeRobot, apart from JAX. PYENV_VERSION lets pyenv's shim, if that is what it is, find 3.12.
 .venv/lerobot/installed: | .venv/pyvenv.cfg

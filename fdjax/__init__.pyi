@@ -31,7 +31,7 @@ from .progress.tables import label_progress as label_progress
 from .progress.train import train_progress as train_progress
 from .progress.uses import detect_by_progress as detect_by_progress
 from .progress.uses import rank_by_progress as rank_by_progress
-from .runtime.live.guard import Arm as Arm
+from .runtime.live.arm import Arm as Arm
 from .runtime.score.channels.protocol import Channel as Channel
 from .runtime.score.channels.protocol import Demonstrations as Demonstrations
 from .runtime.score.channels.protocol import PatchValues as PatchValues

@@ -3,9 +3,11 @@
 import json
 import re
 import shutil
+from itertools import groupby
 from pathlib import Path
 
 import pytest
+from PIL import Image, ImageSequence
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,3 +27,11 @@ def test_the_demo_detects_and_the_tutorial_runs_on_it(tmp_path, monkeypatch):
     assert 30 < names["step"] == names["offline"].frames[names["offline"].alarms][0]
     assert names["verdict"].alarm and not names["verdict"].fault
     assert len(names["evidence"].surprise) == len(names["offline"].scores)
+
+
+@pytest.mark.tutorial
+def test_the_demo_has_filmed_an_arm_that_goes_back_and_tries_again():
+    with Image.open(ROOT / "fdjax-demo/retry.gif") as animation:
+        bars = [frame.convert("RGB").getpixel((440, 2)) for frame in ImageSequence.Iterator(animation)]
+    driving = [driven for driven, _ in groupby(green > red for red, green, _ in bars)]
+    assert driving[:3] == [True, False, True]
