@@ -1,11 +1,14 @@
 from . import sim as sim
 from . import sweep as sweep
 from .commands.calibrate import calibrate as calibrate
+from .commands.compare import compare as compare
+from .commands.curate import curate as curate
 from .commands.demo import demo as demo
 from .commands.evaluate import evaluate as evaluate
 from .commands.export import export_bundle as export_bundle
 from .commands.fuse import fuse as fuse
 from .commands.inspect import inspect as inspect
+from .commands.judge import judge as judge
 from .commands.score import score as score
 from .commands.separability import separability as separability
 from .commands.train import train as train

@@ -19,7 +19,7 @@ class Demo:
     out: Annotated[Path, tyro.conf.arg(metavar="DIR")] = Path("fdjax-demo")
     """The folder for the run and the report."""
     retry: bool = False
-    """Also guard the simulated arm, take its cube away, and film the retry. Needs the extras sim and export."""
+    """Also guard the simulated arm, take its cube away, and film the retry. Needs the export extra."""
 
     def __call__(self, overrides: Overrides) -> None:
         result = fdjax.demo(self.out, overrides=overrides)
@@ -31,4 +31,6 @@ class Demo:
 
             animation, retries, success = retry_demo(self.out / "run", self.out)
             ending = "finished its task" if success else "did not finish its task"
-            print(f"\nThe simulated arm lost its cube, and {ending}. Retries: {retries}.\nWatch it: {animation}")
+            print(
+                f"\nThe simulated arm lost its cube, and {ending}. Retries: {retries}.\nWatch it: {animation}"
+            )

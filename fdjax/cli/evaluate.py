@@ -52,7 +52,7 @@ def print_evaluation(result: "Evaluation") -> None:
     from fdjax.evaluation import wording
 
     metrics = result.metrics
-    print(f"{wording.census(metrics)}.\n")
+    print(f"{wording.census(metrics)}.\n{wording.conclusion(metrics)} {wording.expectation(metrics)}\n")
     columns, rows = wording.figure_table(metrics)
     if rows:
         print_table(("With 95% intervals", *columns), ((title, *cells) for title, cells in rows))
@@ -74,5 +74,5 @@ def print_evaluation(result: "Evaluation") -> None:
         titles, cells = wording.cell_table(metrics)
         print_table(titles, ([item.value for item in row] for row in cells))
         print(wording.cell_note(metrics))
-    print("", wording.threshold_note(metrics), *wording.notes(metrics), sep="\n")
+    print("", wording.threshold_note(metrics), *wording.notes(metrics), *wording.area_note(metrics), sep="\n")
     print(f"\nMetrics: {result.metrics_path}\nReport:  {result.report_path}")

@@ -18,6 +18,7 @@ from fdjax.cli import (
     export,
     inspect,
     interrupt,
+    judge,
     probes,
     progress,
     settings,
@@ -36,6 +37,9 @@ Command = (
     | calibrate.Calibrate
     | detect.Score
     | evaluate.Evaluate
+    | judge.Judge
+    | judge.Compare
+    | judge.Curate
     | export.Export
     | export.Runtime
     | sweep.Sweep

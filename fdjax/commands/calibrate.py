@@ -13,7 +13,7 @@ from fdjax.config.loading import Overrides
 from fdjax.data.demonstrations import without_demonstrations
 from fdjax.data.episodes import DatasetLike, Episode
 from fdjax.data.interventions import intervention
-from fdjax.data.labels import LabelsLike, own_label, read_labels
+from fdjax.data.labels import LabelsLike, labelled, own_label, read_labels
 from fdjax.data.rollouts import is_perturbed
 from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError, UserError
@@ -164,7 +164,7 @@ def successes(episodes: Sequence[Episode], file: LabelsLike | None, all_successf
             "The dataset does not say which episodes succeeded, and one failure among them would silence the "
             "detector. Give --labels FILE, or --all-successful if you have checked every one."
         )
-    return [episode for episode in episodes if labels[episode.meta.index].success]
+    return [episode for episode, success in labelled(episodes, labels) if success]
 
 
 def unseen(episodes: Sequence[Episode], scorer: Scorer) -> dict[str, Episode]:

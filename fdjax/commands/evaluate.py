@@ -12,18 +12,18 @@ from fdjax.config.loading import Overrides
 from fdjax.data.demonstrations import policies, without_demonstrations
 from fdjax.data.episodes import DatasetLike, Episode
 from fdjax.data.formats.video import Image
-from fdjax.data.labels import LabelsLike, read_labels
+from fdjax.data.labels import LabelsLike, all_labels, read_labels
 from fdjax.data.selection import Episodes
-from fdjax.evaluation.assessment import Metrics, Stored, assess
+from fdjax.evaluation.assessment import Assessment, Metrics, Stored, assess
 from fdjax.evaluation.curves import Curve, Unscored
 from fdjax.evaluation.media import Media
-from fdjax.evaluation.report import check_replaceable, write_report
+from fdjax.evaluation.report import Labelling, check_replaceable, write_report
 from fdjax.evaluation.verdicts import Entry, Use
 from fdjax.runs.calibration import CalibrationRecord
 from fdjax.runs.folder import RunFolder, RunLike
 from fdjax.runtime.plugins import Plugins
 from fdjax.runtime.score.conformal import check_alpha
-from fdjax.runtime.score.robot import short_name
+from fdjax.runtime.score.robot import plain_names, short_name
 from fdjax.scoring.scorer import Scored, Scorer
 from fdjax.storage.bucket import local_output
 from fdjax.storage.files import check_outside, digest
@@ -69,6 +69,7 @@ def evaluate(
         shelf = _Shelf(file, opened.settings.data.cameras)
         entries: list[Entry] = []
         successes: dict[str, Curve] = {}
+        keys: dict[int, str] = {}
         for episode, policy, result in zip(chosen, policies(chosen), scorer.score_all(chosen), strict=True):
             task, label = episode.meta.task, known.get(episode.meta.index)
             if isinstance(result, Unscored):
@@ -76,6 +77,7 @@ def evaluate(
                 continue
             shelf.put(result)
             fingerprint, family = episode.fingerprint(opened.views), episode.meta.family
+            keys[episode.meta.index] = digest(fingerprint, episode.meta.index, episode.dataset.name)
             use: Use | None = "calibration" if calibrated_on & {fingerprint, family} else None
             use = "training" if scorer.has_seen(episode) else use
             learnt = use == "training" and scorer.has_learnt_from(episode)
@@ -92,9 +94,27 @@ def evaluate(
         )
         views = [short_name(view) for view in opened.views]
         rate = min(opened.settings.data.rate, chosen[0].dataset.info.fps)
-        paths = write_report(folder, assessment, shelf.media, views, rate)
+        _explain_alarms(scorer, chosen, assessment)
+        given, shown = (
+            {} if labels is None else all_labels(chosen, labels),
+            {each.meta.index for each in chosen},
+        )
+        labelling = Labelling(keys, {index: given[index] for index in given.keys() - shown})
+        paths = write_report(folder, assessment, shelf.media, views, rate, labelling)
     unscored = tuple(entry.result for entry in entries if isinstance(entry.result, Unscored))
     return Evaluation(assessment.metrics, *paths, unscored)
+
+
+def _explain_alarms(scorer: Scorer, episodes: Sequence[Episode], assessment: Assessment) -> None:
+    """Where an alarm is was not known while its episode was at hand, so it is read from the cache again."""
+    rows = {row["episode_index"]: row for row in assessment.metrics["episodes"] if row["alarm"]}
+    for scored in scorer.score_all([episode for episode in episodes if episode.meta.index in rows]):
+        if isinstance(scored, Scored):
+            row, curve = rows[scored.curve.episode_index], assessment.curves[scored.curve.episode_index]
+            frame = row["alarm_frame"] if row["detection_frame"] is None else row["detection_frame"]
+            row["explanation"] = scorer.explain(
+                scored._replace(curve=curve), int(curve.frames.searchsorted(frame))
+            )
 
 
 def _stored(record: CalibrationRecord, episodes: Sequence[Episode], successes: dict[str, Curve]) -> Stored:
@@ -116,18 +136,20 @@ class _Shelf:
 
     def put(self, scored: Scored) -> None:
         self._places[scored.curve.episode_index] = scored.episode, self._file.tell()
-        rows = np.array(scored.rows)
-        for array in (rows, scored.episode.rows().frame_index[rows], scored.heat.astype(np.float16)):
+        table = scored.episode.rows().at(scored.rows)
+        for array in (np.array(scored.rows), table.frame_index, table.states, scored.heat.astype(np.float16)):
             np.save(self._file, array)
 
     def media(self, index: int) -> Media:
         episode, place = self._places[index]
         self._file.seek(place)
-        rows, frames, heat = (np.load(self._file) for _ in range(3))
+        rows, frames, states, heat = (np.load(self._file) for _ in range(4))
+        names = plain_names(episode.dataset.state_names) or [f"joint {at}" for at in range(states.shape[1])]
+        joints = dict(zip(names, states.T, strict=True))
 
         def pictures(camera: str) -> Iterator[Image]:
             """Reads nothing until the page asks, where an unreadable video is dealt with."""
             yield from episode.images(camera, rows.tolist())
 
         content = digest([episode.content(camera) for camera in self._cameras], rows.tolist())
-        return Media(frames, heat, [pictures(camera) for camera in self._cameras], content)
+        return Media(frames, heat, [pictures(camera) for camera in self._cameras], content, joints)

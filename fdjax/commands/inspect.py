@@ -150,7 +150,7 @@ class _Inspector:
         )
         found = list(track(examined, "Inspecting episodes", len(chosen)) if alone else examined)
         for item in found:
-            item.label = given[item.episode.meta.index] if given else item.label
+            item.label = given.get(item.episode.meta.index) if given else item.label
             item.objection = failure(item.episode, item.label) or objection(item.episode, judgments)
             self._note_duplicate(item)
         compare([item for item in found if not item.objection])

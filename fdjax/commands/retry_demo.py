@@ -1,6 +1,5 @@
 """`demo --retry`: a simulated arm loses its cube, goes back and tries again, as an animation."""
 
-import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
 
 _FPS, _SIDE, _BAR = 10, 224, 44
 _SECONDS, _TRY_SECONDS = 30.0, 7.0
+_APPROACH_STEPS = 10
 _COLOURS = {"policy": "#1b6e3c", "retry": "#8a5a00", "hold": "#b00020"}
 
 
@@ -44,7 +44,10 @@ def retry_demo(run: RunLike, out: str | Path, seed: int = 0) -> Retried:
         arm.reset(seed)
 
         def reset_policy() -> None:
+            """The script begins at home. After a retry, the arm is past its approach."""
             experts.append(demonstrator(scene, _TRY_SECONDS, rng))
+            for _ in range(_APPROACH_STEPS * (len(experts) > 1)):
+                policy()
 
         def policy() -> Joints:
             return experts[-1].act(Observation(scene.state.joints, perception.see(scene.state), scene.render))
@@ -61,8 +64,12 @@ def retry_demo(run: RunLike, out: str | Path, seed: int = 0) -> Retried:
                     break
         success = scene.outcome()
     with atomic(path := Path(out) / "retry.gif") as partial:
-        times = [1000 // _FPS] * (len(pictures) - 1) + [1500]
-        shown = [picture.quantize(64, dither=Image.Dither.NONE) for picture in pictures]
+        # With one palette, a frame stores only what has changed.
+        palette = Image.fromarray(np.vstack(list(map(np.asarray, pictures[::5])))).quantize(
+            48, Image.Quantize.MAXCOVERAGE
+        )
+        shown = [each.quantize(palette=palette, dither=Image.Dither.NONE) for each in pictures[::-2][::-1]]
+        times = [2000 // _FPS] * (len(shown) - 1) + [1500]
         shown[0].save(partial, "GIF", save_all=True, append_images=shown[1:], duration=times, loop=0)
     return Retried(path, guard.retries, success)
 
@@ -78,5 +85,7 @@ def _captioned(views: np.ndarray, guard: "Guard", struck: bool) -> Image.Image:
     picture.paste(Image.fromarray(views), (0, _BAR))
     draw, font, verdict = ImageDraw.Draw(picture), ImageFont.load_default(15), guard.verdict
     draw.text((8, 3), caption, "white", font)
-    draw.text((8, 22), f"SIMULATED     score {verdict.score or 0:.1f}, threshold {verdict.threshold or 0:.1f}", "white", font)
+    scored = verdict.score is not None and verdict.threshold is not None
+    figures = f"score {verdict.score:.1f}, threshold {verdict.threshold:.1f}" if scored else ""
+    draw.text((8, 22), f"SIMULATED     {figures}", "white", font)
     return picture

@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from fdjax.data.episodes import Dataset, Episode
 from fdjax.data.interventions import was_taken_over
-from fdjax.data.spreadsheets import cell_text, integer, is_blank, outcome, read_sheet
+from fdjax.data.spreadsheets import as_typed, cell_text, integer, is_blank, outcome, read_sheet
 from fdjax.errors import EpisodeError, UserError
 
 _log = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ _OTHER_HEADINGS = {
     "mode": ("failure_mode",),
 }
 _DETAILS = ("onset_frame", "category", "mode")
+BY_MODEL = "model"
+"""Under `labelled_by`, it marks an outcome that nobody has confirmed."""
 
 _ever_succeeds: WeakKeyDictionary[Dataset, bool] = WeakKeyDictionary()
 
@@ -50,10 +52,15 @@ LabelsLike = str | Path | Mapping[int, bool | Label]
 
 
 def read_labels(episodes: Sequence[Episode], given: LabelsLike | None) -> dict[int, Label] | None:
-    """A label for each of `episodes`, by id; None if none are given and the dataset has no labels."""
+    """Of those `episodes` that have one, by id; None if none are given and the dataset has no labels."""
     if given is not None:
-        known = _checked(_entries(given), episodes)
+        known = all_labels(episodes, given)
         labels = {e.meta.index: _unaided(e, known[e.meta.index]) for e in episodes if e.meta.index in known}
+        if not labels:
+            raise UserError(
+                f"{labels_name(given)} has no label for {len(episodes)} of {len(episodes)} episodes. Label "
+                "some, or choose others with --episodes."
+            )
     else:
         labels = {episode.meta.index: label for episode in episodes if (label := own_label(episode))}
         if not labels:
@@ -63,12 +70,13 @@ def read_labels(episodes: Sequence[Episode], given: LabelsLike | None) -> dict[i
                 _log.warning("The label of %s cannot be read, so it is no success: %s.", episode, fault)
                 labels[episode.meta.index] = Label(False)
     if missing := [episode.meta.index for episode in episodes if episode.meta.index not in labels]:
-        origin = episodes[0].dataset if given is None else labels_name(given)
-        raise UserError(
-            f"{origin} has no label for {len(missing)} of the episodes, such as "
-            f"{missing[:10]}. Label them, or leave them out with --episodes."
-        )
+        _log.info("%d of %d episodes have no label, such as %s.", len(missing), len(episodes), missing[:5])
     return labels
+
+
+def labelled(episodes: Sequence[Episode], labels: Mapping[int, Label]) -> list[tuple[Episode, bool]]:
+    """Those that have a label, each with whether it succeeded."""
+    return [(each, labels[each.meta.index].success) for each in episodes if each.meta.index in labels]
 
 
 def failure(episode: Episode, label: Label | None) -> str | None:
@@ -177,18 +185,21 @@ def _entries(given: LabelsLike) -> Iterator[tuple[str, Mapping[str, str]]]:
         )
 
 
-def _checked(
-    entries: Iterable[tuple[str, Mapping[str, str]]], episodes: Sequence[Episode]
-) -> dict[int, Label]:
+def all_labels(episodes: Sequence[Episode], given: LabelsLike) -> dict[int, Label]:
+    """Of the dataset of `episodes`, chosen or not. An empty cell, or a model's verdict, is no label."""
     dataset, lengths = episodes[0].dataset, {episode.meta.index: episode.meta.length for episode in episodes}
     labels: dict[int, Label] = {}
-    for where, cells in entries:
+    listed = set()
+    for where, cells in _entries(given):
         index = integer(cells["episode_index"], "episode_index", where)
         if index not in dataset.reader.ids:
             raise UserError(f"{where}: the dataset has no episode {index}. Check that the labels are for it.")
-        if index in labels:
+        if index in listed:
             raise UserError(f"{where}: episode {index} is labelled twice. Keep one row.")
-        labels[index] = _label(cells, lengths.get(index, 0), where)
+        listed.add(index)
+        said = any(cells.get(name, "").strip() for name in ("success", "success_class", "onset_frame"))
+        if said and cells.get("labelled_by", "").strip().lower() != BY_MODEL:
+            labels[index] = _label(cells, lengths.get(index, 0), where)
     return labels
 
 
@@ -211,4 +222,4 @@ def _label(cells: Mapping[str, object], length: int, where: str) -> Label:
         if 0 < length <= onset:
             raise UserError(f"{where}: onset_frame {onset} is past the episode's {length} frames.")
     mode = text["mode"] or (grade if grade == "suboptimal" and not success else "")
-    return Label(success, onset, text["category"], mode)
+    return Label(success, onset, as_typed(text["category"]), as_typed(mode))

@@ -57,6 +57,11 @@ def cell_text(cell: object) -> str:
     return "" if cell is None else str(cell).strip()
 
 
+def as_typed(text: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running it as a formula."""
+    return re.sub(r"^'(?=[=+@-])", "", text)
+
+
 def is_blank(text: str) -> bool:
     return text.strip().lower() in _BLANK
 

@@ -30,6 +30,7 @@ Metrics = dict[str, Any]
 MARK = "fdjax.metrics"
 
 _DEFAULT_ALPHA = 0.05
+_OTHER_ALPHAS, _OTHER_DRAWS = (0.01, 0.05, 0.1, 0.2), 20
 _ALARM_FIGURES = tuple(name for name in AlarmMetrics.__annotations__ if name != "by_mode")
 _MODE_FIGURES = ("detection_rate", "time_to_alarm")
 
@@ -116,6 +117,9 @@ def assess(
         **_figures(headline, cases),
         "alpha_swept_area": stored and alpha_swept_area(cases, lambda task: stored.swept.get(task, ())),
         "over_draws": draws | _figures(drawn, None) if drawn else None,
+        "other_alphas": [_at_alpha(cases, other, band) for other in _OTHER_ALPHAS if other != alpha]
+        if drawn
+        else [],
         "successes_for_draws": episodes_needed(alpha, band) + 1,
         "timer": {"source": timer_source, **_figures(timer_alarms, timed)},
         "successes_to_calibrate": episodes_needed(alpha, band),
@@ -125,6 +129,13 @@ def assess(
         "episodes": [asdict(verdict) for verdict in verdicts],
     }
     return Assessment(metrics, curves, thresholds)
+
+
+def _at_alpha(cases: Sequence[Case], alpha: float, band: bool) -> Metrics:
+    size = draw_size(len(success_families(cases)), alpha, band)
+    figures = _figures(over_draws(cases, alpha, size, band, _OTHER_DRAWS) if size else None, None)
+    del figures["by_mode"]
+    return {"alpha": alpha, "successes_to_calibrate": episodes_needed(alpha, band), **figures}
 
 
 def _under(entries: Sequence[Entry], thresholds: Mapping[str, Threshold]) -> list[Entry]:

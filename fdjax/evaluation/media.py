@@ -5,7 +5,7 @@ import json
 import logging
 import math
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,7 @@ class Media(NamedTuple):
     """Each camera's pictures at those frames. Empty for precomputed features."""
     content: str = ""
     """A digest of those pictures, under which their video is cached. Empty if they have none."""
+    joints: Mapping[str, Float[np.ndarray, "tick"]] = {}
 
 
 class Quality(NamedTuple):
@@ -73,6 +74,7 @@ def pack(
         problem = str(error)
     levels = threshold.levels(len(curve.scores)) if threshold else None
     heat = np.nan_to_num(media.heat).clip(0, 1) * _strength(curve.scores, levels)[:, None, None, None]
+    units = dict(threshold.units if threshold else ())
     data = {
         "fps": curve.fps,
         "frames": media.frames.tolist(),
@@ -80,6 +82,10 @@ def pack(
         "levels": None if levels is None else _rounded(levels),
         "alarms": threshold.alarms(curve.scores).tolist() if threshold else None,
         "channels": curve.top_channels,
+        "channelLevels": [
+            [name, _rounded((own / units.get(name, 1)).round(2))] for name, own in curve.channels.items()
+        ],
+        "joints": [[name, _rounded(own, 3)] for name, own in media.joints.items()],
         "progress": None if curve.progress is None else _rounded(curve.progress.round(3)),
         "done": None if curve.done is None else curve.done.tolist(),
         "grid": heat.shape[2:],
@@ -117,5 +123,5 @@ def _strength(
     return np.divide(scores - low, full - low, out=np.ones(len(scores)), where=below) ** 3
 
 
-def _rounded(values: Float[np.ndarray, "step"]) -> list[float | None]:
-    return [float(f"{value:.5g}") if math.isfinite(value) else None for value in values.tolist()]
+def _rounded(values: Float[np.ndarray, "step"], digits: int = 5) -> list[float | None]:
+    return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in values.tolist()]

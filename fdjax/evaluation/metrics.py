@@ -153,11 +153,13 @@ def draw_size(successes: int, alpha: float, band: bool) -> int | None:
     return max(successes // 2 if band else (successes // 2 + 1) // (needed + 1) * (needed + 1) - 1, needed)
 
 
-def over_draws(cases: Sequence[Case], alpha: float, size: int, band: bool = False) -> AlarmMetrics:
+def over_draws(
+    cases: Sequence[Case], alpha: float, size: int, band: bool = False, draws: int = DRAWS
+) -> AlarmMetrics:
     """Averaged over random draws of `size` successes to calibrate on, each judged on the other episodes."""
     random = np.random.default_rng(0)
     families = success_families(cases)
-    results = np.empty((DRAWS, len(cases), 3))
+    results = np.empty((draws, len(cases), 3))
     known: dict[Threshold, list[tuple[float, float, float]]] = {}
     for result in results:
         drawn = [families[place] for place in random.choice(len(families), size, replace=False)]

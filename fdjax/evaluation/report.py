@@ -1,12 +1,15 @@
 """Writing metrics.json and report.html."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
+from fdjax.data.labels import Label
 from fdjax.errors import UserError
 from fdjax.evaluation import wording
 from fdjax.evaluation.assessment import MARK, Assessment
@@ -19,7 +22,19 @@ from fdjax.storage.threads import cores, mapped
 _METRICS, _REPORT = "metrics.json", "report.html"
 _MARKS = {_METRICS: f'"{MARK}"', _REPORT: '<meta name="generator" content="fdjax.report">'}
 _MOST_THREADS = 16
-_SCRIPTS = ("elements.js", "media.js", "chart.js", "viewer.js", "player.js", "list.js", "main.js")
+_SCRIPTS = ("elements", "media", "chart", "strips", "viewer", "story", "player", "labels", "list", "main")
+
+
+class Labelling(NamedTuple):
+    """What the page needs in order to keep and save labels."""
+
+    keys: Mapping[int, str] = {}
+    """Under which the browser keeps each episode's. They hold in another report of the same recording."""
+    others: Mapping[int, Label] = {}
+    """Of episodes that are not shown. The saved file has them too."""
+
+
+_UNKNOWN = Labelling()
 
 
 def check_replaceable(out: Path) -> None:
@@ -34,11 +49,19 @@ def check_replaceable(out: Path) -> None:
 
 
 def write_report(
-    out: Path, assessment: Assessment, media_of: Callable[[int], Media], views: Sequence[str], rate: float
+    out: Path,
+    assessment: Assessment,
+    media_of: Callable[[int], Media],
+    views: Sequence[str],
+    rate: float,
+    labelling: Labelling = _UNKNOWN,
 ) -> tuple[Path, Path]:
     """The paths of the metrics and the page. `media_of` an episode is asked for once, and not kept."""
     metrics = assessment.metrics
-    style, script = _asset("report.css"), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    style, script = (
+        _asset("report.css"),
+        "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)]),
+    )
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -55,6 +78,9 @@ def write_report(
             "outcomes": wording.OUTCOMES,
             "views": views,
             "rate": rate,
+            "dataset": metrics["dataset"],
+            "labelKeys": labelling.keys,
+            "otherLabels": {index: asdict(label) for index, label in labelling.others.items()},
             "heatLevels": HEAT_LEVELS,
         },
         packed_media=_packed_media(assessment, media_of, len(views), rate),

@@ -75,6 +75,12 @@ class Verdict:
     time_to_alarm: float | None = None
     channel: str | None = None
     """The one behind the detection, or else the first alarm, or else the peak."""
+    counted_peak: float | None = None
+    counted_peak_frame: int | None = None
+    counted_channel: str | None = None
+    """These three are of the peak from the onset on."""
+    explanation: str | None = None
+    """What `channel` saw at the detection, or else at the first alarm."""
 
 
 def judge(entry: Entry, threshold: Threshold | None) -> Verdict:
@@ -94,7 +100,9 @@ def judge(entry: Entry, threshold: Threshold | None) -> Verdict:
     if isinstance(curve, Unscored):
         return replace(verdict, reason=curve.reason)
     finite = bool(np.isfinite(curve.peak))
-    top = int(np.where(np.isfinite(curve.scores), curve.scores, np.inf).argmax())
+    ranked = np.where(np.isfinite(curve.scores), curve.scores, np.inf)
+    first = min(int(curve.frames.searchsorted(onset or 0)), len(ranked) - 1)
+    top, counted = int(ranked.argmax()), first + int(ranked[first:].argmax())
     alarms = np.flatnonzero(threshold.alarms(curve.scores)).tolist() if threshold else []
     hits = [step for step in alarms if verdict.success is False and curve.frames[step] >= (onset or 0)]
     detection = int(curve.frames[hits[0]]) if hits else None
@@ -112,6 +120,9 @@ def judge(entry: Entry, threshold: Threshold | None) -> Verdict:
         detection_frame=detection,
         time_to_alarm=None if detection is None or onset is None else (detection - onset) / curve.fps,
         channel=curve.top_channels[(hits or alarms or [top])[0]],
+        counted_peak=float(ranked[counted]) if np.isfinite(ranked[counted]) else None,
+        counted_peak_frame=int(curve.frames[counted]),
+        counted_channel=curve.top_channels[counted],
     )
 
 

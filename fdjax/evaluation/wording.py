@@ -1,6 +1,7 @@
 """The metrics as tables and sentences, for the page and the terminal alike."""
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from fdjax.evaluation.assessment import Metrics
@@ -30,6 +31,18 @@ FIGURES = {
     "equal_length_auroc": ("Equal-length AUROC", "{:.3f}"),
 }
 
+MEANINGS = {
+    "detection_rate": "The share of failures with an alarm at or after the onset, where things went wrong.",
+    "false_alarm_rate": "The share of successes with any alarm.",
+    "early_alarm_rate": "The share of failures alarmed before anything went wrong. That is no detection.",
+    "time_to_alarm": "From the onset to the alarm, over the detected failures.",
+    "balanced_accuracy": "The mean of the detection rate and the share of quiet successes. 0.5 is guessing.",
+    "f1": "The harmonic mean of the detection rate and the share of alarms that are true. 1 is perfect.",
+    "auroc": "The chance that a failure scores above a success, whatever the threshold. 0.5 is guessing.",
+    "equal_length_auroc": "The same with all episodes cut to one length, which then gives no failure away.",
+}
+
+_GOOD, _POOR, _WIDEST = 0.9, 0.7, 0.4
 _TOO_FEW = "too few"
 _SOURCES = {"stored": "stored threshold", "draws": "over draws"}
 
@@ -48,6 +61,96 @@ def cell(figures: Mapping[str, Any], name: str) -> Cell:
     form = FIGURES[name][1]
     low, high = map(form.format, figures["intervals"][name])
     return Cell(form.format(figures[name]), "" if low == high else f"{low} to {high}")
+
+
+def meaning_of(title: str) -> str:
+    return next(MEANINGS[name] for name, figure in FIGURES.items() if figure[0] == title)
+
+
+def count_of(metrics: Metrics, name: str, figures: Mapping[str, Any] | None = None) -> str:
+    """A headline rate, or that of one mode's `figures`, as a number of episodes."""
+    figures, sides = figures or metrics, {"detection_rate": "failures", "false_alarm_rate": "successes"}
+    if name not in sides or figures[name] is None:
+        return ""
+    total = figures.get(sides[name], metrics["counts"][sides[name]])
+    about = "about " * (metrics["source"] == "draws")
+    return f"{about}{round(figures[name] * total):,} of {total:,} {sides[name]}"
+
+
+def conclusion(metrics: Metrics) -> str:
+    """Whether the detector is good enough, in a sentence."""
+    detected, false = metrics["detection_rate"], metrics["false_alarm_rate"]
+    if detected is None or false is None:
+        lacking = (
+            "a threshold"
+            if metrics["counts"]["failures"] and metrics["counts"]["successes"]
+            else "labelled successes and failures"
+        )
+        return f"It takes {lacking} to say whether the detector is good enough."
+    low, high = metrics["intervals"]["detection_rate"]
+    alpha = metrics["threshold"]["alpha"]
+    if metrics["intervals"]["false_alarm_rate"][0] > alpha:
+        grade = f"Not good enough, with more false alarms than the {alpha:.0%} that it was calibrated for"
+    elif high - low > _WIDEST and high > _POOR:
+        grade = "Too few failures to say whether the detector is good enough"
+    elif detected < _POOR:
+        grade = "Not good enough to rely on"
+    elif detected <= (metrics["timer"]["detection_rate"] or 0):
+        grade = "Not shown to be good enough, since a timer does as well on these episodes"
+    else:
+        grade = (
+            "Good enough to guard with"
+            if detected >= _GOOD
+            else "Useful, but not good enough to work unwatched"
+        )
+    caught, stopped = count_of(metrics, "detection_rate"), count_of(metrics, "false_alarm_rate")
+    return f"{grade}: it catches {caught}, and stops {stopped}."
+
+
+def expectation(metrics: Metrics) -> str:
+    """Which of the figures a robot will show."""
+    if metrics["detection_rate"] is None:
+        return ""
+    now, drawn, bar = (
+        cell(metrics, "detection_rate"),
+        metrics["over_draws"],
+        f"Good enough means {_GOOD:.0%} or more.",
+    )
+    if metrics["source"] == "draws":
+        return f"Once it is calibrated, expect it to catch {now} of such failures. {bar}"
+    again = f" After a new calibration, expect {cell(drawn, 'detection_rate')}." if drawn else ""
+    return f"With its stored threshold, expect it to catch {now} of such failures.{again} {bar}"
+
+
+def alpha_table(metrics: Metrics) -> list[tuple[Any, ...]]:
+    """Each alpha, the successes that it needs, and its detection and false-alarm rates over draws."""
+    if not metrics["over_draws"]:
+        return []
+    own = metrics["over_draws"] | {"successes_to_calibrate": metrics["successes_to_calibrate"]}
+    return [
+        (
+            row["alpha"],
+            row["successes_to_calibrate"],
+            *(
+                Cell("too few successes") if row["false_alarm_rate"] is None else cell(row, name)
+                for name in ("detection_rate", "false_alarm_rate")
+            ),
+        )
+        for row in sorted([own, *metrics["other_alphas"]], key=lambda row: row["alpha"])
+    ]
+
+
+def worst_modes(metrics: Metrics) -> list[tuple[Metrics, Metrics | None]]:
+    """Each with the timer's figures, the least detected first."""
+    pairs = zip_longest(metrics["by_mode"], metrics["timer"]["by_mode"][: len(metrics["by_mode"])])
+    return sorted(pairs, key=lambda pair: (pair[0]["detection_rate"], -pair[0]["failures"]))
+
+
+def area_note(metrics: Metrics) -> list[str]:
+    """For comparing probes with published ones."""
+    if (area := metrics["alpha_swept_area"]) is None:
+        return []
+    return [f"Alpha-swept area: {area:.3f}. SAFECAST's metric also judges the calibration, and is no AUROC."]
 
 
 def figure_table(metrics: Metrics) -> tuple[list[str], list[tuple[str, list[Cell]]]]:
@@ -98,12 +201,16 @@ def cell_note(metrics: Metrics) -> str:
 
 def census(metrics: Metrics) -> str:
     counts = metrics["counts"]
+    unlabelled = counts["episodes"] - sum(
+        counts[name] for name in ("failures", "successes", "excluded", "unscored")
+    )
     parts = [
         *(
             [counted(counts["failures"], "failure"), counted(counts["successes"], "success", "successes")]
             if metrics["labelled"]
             else ["no labels"]
         ),
+        *([f"{unlabelled:,} without a label"] if metrics["labelled"] and unlabelled else []),
         *([f"{counts['excluded']:,} not counted"] if counts["excluded"] else []),
         *([f"{counts['unscored']:,} not scored"] if counts["unscored"] else []),
     ]
@@ -149,11 +256,6 @@ def notes(metrics: Metrics) -> list[str]:
         ]
     if not (counts["failures"] and counts["successes"]):
         found.append("AUROC, F1 and balanced accuracy need both failures and successes.")
-    if (area := metrics["alpha_swept_area"]) is not None:
-        found.append(
-            f"Alpha-swept area: {area:.3f}, under the stored calibration at nine alphas from 0.1 to 0.9. It "
-            "is no ROC-AUC: where the calibration holds, a perfect score gets 0.8 and a blind one 0.4."
-        )
     if draws:
         found.append(
             f"Over draws: the mean of {draws['draws']} calibrations at alpha {draws['alpha']:g}, each making "

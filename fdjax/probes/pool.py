@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from fdjax.data.episodes import Episode
-from fdjax.data.labels import LabelsLike, read_labels
+from fdjax.data.labels import LabelsLike, labelled, read_labels
 from fdjax.data.rollouts import rows_at_rate, vectors_digest
 from fdjax.data.splits import split_by_family
 from fdjax.errors import EpisodeError, UserError
@@ -115,7 +115,7 @@ def _outcomes(episodes: Sequence[Episode], file: LabelsLike | None) -> list[tupl
             f"{episodes[0].dataset} does not say which episodes succeeded, and a probe learns from "
             "successes and failures. Give --labels FILE."
         )
-    return [(episode, labels[episode.meta.index].success) for episode in episodes]
+    return labelled(episodes, labels)
 
 
 def split(rollouts: Sequence[Item], share: float, seed: int) -> tuple[list[Item], list[Item]]:

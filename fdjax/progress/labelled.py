@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from fdjax.data.episodes import Episode
-from fdjax.data.labels import LabelsLike, own_label, read_labels
+from fdjax.data.labels import LabelsLike, labelled, own_label, read_labels
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.progress_bar import track
@@ -43,7 +43,7 @@ def with_outcomes(
         raise UserError(
             f"{dataset} does not say which episodes succeeded. Give --labels, or --all-successful."
         )
-    return [LabelledEpisode(episode, known[episode.meta.index].success) for episode in episodes]
+    return [LabelledEpisode(*pair) for pair in labelled(episodes, known)]
 
 
 def embed_ahead(encoder: Encoder, episodes: Sequence[Episode]) -> None:
@@ -67,15 +67,15 @@ def usable(
 ) -> dict[LabelledEpisode, Result]:
     """What `read` gives for each. Broken episodes are left out, unless they are too many."""
     results: dict[LabelledEpisode, Result] = {}
-    for count, labelled in enumerate(track(labelled_episodes, "Reading episodes"), start=1):
+    for count, each in enumerate(track(labelled_episodes, "Reading episodes"), start=1):
         try:
-            results[labelled] = read(labelled)
+            results[each] = read(each)
         except EpisodeError as error:
-            allowed, broken = labelled.episode.dataset.settings.max_broken_share, count - len(results)
+            allowed, broken = each.episode.dataset.settings.max_broken_share, count - len(results)
             if broken > allowed * len(labelled_episodes) or broken == len(labelled_episodes):
                 raise UserError(
-                    f"Cannot use {labelled.episode}: {error}. With it, more episodes are unusable than the "
+                    f"Cannot use {each.episode}: {error}. With it, more episodes are unusable than the "
                     f"{allowed:.0%} of data.max_broken_share. Repair them, or choose others with --episodes."
                 ) from None
-            _log.warning("Leaving out %s: %s.", labelled.episode, error)
+            _log.warning("Leaving out %s: %s.", each.episode, error)
     return results

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,8 +14,10 @@ import pyarrow.parquet as pq
 
 from fdjax.data.spreadsheets import read_sheet
 from fdjax.errors import UserError
-from fdjax.storage.results import replacing_result
+from fdjax.storage.files import check_outside
+from fdjax.storage.results import check_unedited, replacing_result
 
+_RANKING, _LIST = "ranking.csv", "episodes.txt"
 _MAX_MB = 500
 _FORMULA = re.compile(r"(?![+-][0-9.,]+(?:[eE][+-]?[0-9]+)?\s*$)\s*[=+@-].", re.DOTALL)
 
@@ -72,6 +74,23 @@ def write_table(path: Path, table: pa.Table) -> None:
             writer.writerow(map(_inert, table.column_names))
             for batch in table.to_batches(10_000):
                 writer.writerows(zip(*(map(_inert, column.to_pylist()) for column in batch), strict=True))
+
+
+def check_ranking_folder(out: Path, dataset: Path) -> None:
+    check_outside(out / _RANKING, dataset)
+    for name in (_RANKING, _LIST):
+        check_unedited(out / name)
+
+
+def write_ranking(out: Path, table: pa.Table, chosen: Collection[int]) -> tuple[Path, Path | None]:
+    """The table, and the chosen ids as `lerobot-train` takes them. An empty list there would mean all."""
+    write_table(out / _RANKING, table)
+    if not chosen:
+        (out / _LIST).unlink(missing_ok=True)
+        return out / _RANKING, None
+    with replacing_result(out / _LIST) as partial:
+        partial.write_text(f"[{','.join(map(str, sorted(chosen)))}]\n")
+    return out / _RANKING, out / _LIST
 
 
 def check_table_name(path: Path) -> None:

@@ -18,17 +18,13 @@ from fdjax.progress.accuracy import Detection
 from fdjax.progress.fitting import follow
 from fdjax.progress.labelled import embed_ahead
 from fdjax.progress.rules import Summary, quality
-from fdjax.progress.table_files import write_table
+from fdjax.progress.table_files import check_ranking_folder, write_ranking
 from fdjax.progress_bar import track
 from fdjax.runs.folder import RunFolder, RunLike
 from fdjax.runs.members import member_files, open_ensemble
 from fdjax.runtime.plugins import Plugins
 from fdjax.scoring.batch_scorer import BatchScorer
 from fdjax.scoring.run import Run
-from fdjax.storage.files import check_outside
-from fdjax.storage.results import check_unedited, replacing_result
-
-_RANKING, _LIST = "ranking.csv", "episodes.txt"
 
 _log = logging.getLogger(__name__)
 
@@ -82,7 +78,7 @@ def detect_by_progress(
     judged, unscored = _judge(scorer, chosen)
     if known is None:
         return Detected(judged, None, unscored)
-    new = [item for item in judged if not item.seen]
+    new = [item for item in judged if not item.seen and item.episode_index in known]
     failed = [not known[item.episode_index].success for item in new]
     return Detected(judged, Detection.of(failed, [bool(item.failure) for item in new]), unscored)
 
@@ -106,11 +102,8 @@ def rank_by_progress(
         raise UserError(f"--top is {top}. Give a number of episodes.")
     opened = Run.open(run, overrides, plugins)
     scorer = BatchScorer(opened.required_camera_model())
-    ranking, listing = Path(out) / _RANKING, Path(out) / _LIST
     selected = scorer.select(dataset, episodes)
-    check_outside(ranking, selected[0].dataset.root)
-    check_unedited(ranking)
-    check_unedited(listing)
+    check_ranking_folder(Path(out), selected[0].dataset.root)
     known = {episode.meta.index: own_label(episode) for episode in selected}
     known |= {} if labels is None else read_labels(selected, labels) or {}
     judged, unscored = _judge(scorer, selected)
@@ -139,15 +132,8 @@ def rank_by_progress(
         | {"failure": item.failure, "done": item.done, "doubt": doubts[item.episode_index], "task": item.task}
         for rank, (item, score) in enumerate(zip(judged, scores.tolist(), strict=True), start=1)
     ]
-    write_table(ranking, pa.Table.from_pylist(rows))
-    if chosen:
-        with replacing_result(listing) as partial:
-            partial.write_text(f"[{','.join(map(str, sorted(chosen)))}]\n")
-    else:
-        listing.unlink(missing_ok=True)
-    return Ranked(
-        ranking, listing if chosen else None, judged, tuple(scores), tuple(sorted(chosen)), unscored
-    )
+    paths = write_ranking(Path(out), pa.Table.from_pylist(rows), chosen)
+    return Ranked(*paths, judged, tuple(scores), tuple(sorted(chosen)), unscored)
 
 
 def _doubt(item: Judged, curve: Curve) -> str:

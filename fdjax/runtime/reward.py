@@ -10,14 +10,9 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 
-from .bundle.folder import Bundle
 from .errors import UserError
-from .live.inputs import Units, read_frames, read_joints
+from .live.progress import Estimate, ProgressMeter
 from .plugins import Plugins
-from .score.images import prepare_image
-from .score.members import Ticks, Watch
-from .torch_models.network import Network
-from .verdict import Fault
 
 if TYPE_CHECKING:
     import torch
@@ -56,28 +51,20 @@ class ProgressReward(gymnasium.Wrapper):
             plugins: The outside code that the bundle may import.
         """
         super().__init__(env)
-        opened = Bundle.open(bundle, plugins=plugins)
-        if "progress" not in opened.ensemble.members:
-            raise UserError(
-                f"{bundle} has no progress estimator. Run `fdjax progress train`, and export again."
-            )
-        self._spec, self._estimator = opened.camera_model, opened.ensemble.members["progress"]
-        fps, rate = fps or env.metadata.get("render_fps"), opened.manifest.rate
+        self._meter = ProgressMeter(bundle, device, plugins)
+        fps, rate = fps or env.metadata.get("render_fps"), self._meter.manifest.rate
         if fps is None or not round(rate) <= fps + 0.5 < np.inf:
             raise UserError(f"The environment's fps is {fps}. Give fps, which must be at least {rate:g}.")
-        self._steps_a_tick, self._network = fps / rate, Network(opened, device)
+        self._steps_a_tick = fps / rate
         self._task, self._success_key = task, success_key
-        self._read = read or partial(read_lerobot, cameras=self._spec.cameras)
-        self._watch: Watch | None = None
+        self._read = read or partial(read_lerobot, cameras=self._meter.manifest.cameras)
+        self._watch: Estimate | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._watch, self._units = (
-            self._estimator.watch(str(info.get("task", self._task))),
-            Units(self._spec),
-        )
+        self._watch = self._meter.episode(str(info.get("task", self._task)))
         self._steps = self._ticks = 0
         return observation, info | self._estimate(observation)
 
@@ -98,25 +85,12 @@ class ProgressReward(gymnasium.Wrapper):
     def _estimate(self, observation: Any) -> dict[str, Any]:
         """Made anew at the step nearest to each tick of the model's clock, and held in between."""
         if self._steps + 0.5 + 1e-6 >= self._ticks * self._steps_a_tick:
-            try:
-                self._latest = self._tick(*self._read(observation))
-            except Fault as fault:
-                raise UserError(f"No progress from this observation: {fault}") from None
+            assert self._watch is not None
+            self._latest = dict(
+                zip(("progress", "progress_done"), self._watch(*self._read(observation)), strict=True)
+            )
             self._ticks += 1
         return self._latest
-
-    def _tick(self, frames: Mapping[str, Any], joints: Any) -> dict[str, Any]:
-        robot, trunk = self._spec.robot, self._spec.architecture.trunk
-        state = read_joints(joints, robot.state_names, len(robot.state_mean), "state")
-        self._units.check(state, robot.origins(state[None]))
-        prepared = [
-            prepare_image(frame, trunk.image_size) if trunk and frame.dtype == np.uint8 else frame
-            for frame in read_frames(frames, self._spec)
-        ]
-        assert self._watch is not None
-        _, progress, done = self._watch(Ticks(tuple(self._network.embed(prepared)[:, None]), state[None], {}))
-        assert progress is not None and done is not None
-        return {"progress": float(progress[0]), "progress_done": bool(done[0])}
 
 
 def read_lerobot(observation: Any, cameras: Sequence[str]) -> tuple[Mapping[str, Any], Any]:

@@ -138,7 +138,7 @@ class Scorer:
                 curve.top_channels[step],
                 curve.scores[step],
                 levels[step],
-                self._explain(result._replace(curve=curve), step),
+                self.explain(result._replace(curve=curve), step),
             )
             curve = replace(curve, reason=why)
         if curve.done is not None and curve.progress is None:
@@ -146,7 +146,8 @@ class Scorer:
             curve = replace(curve, done=curve.done & ~np.logical_or.accumulate(alarms))
         return replace(curve, thresholds=levels, alarms=alarms)
 
-    def _explain(self, scored: Scored, step: int) -> str:
+    def explain(self, scored: Scored, step: int) -> str:
+        """What the highest channel saw at that step."""
         name = scored.curve.top_channels[step]
         if not np.isfinite(scored.curve.scores[step]):
             return "A score that is not finite always alarms."

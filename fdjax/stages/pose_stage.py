@@ -62,24 +62,35 @@ def fit_pose_model(embedding: Embedding, selection: Selection) -> None:
         write_tensors(run.tensor_file(POSE_MODEL), tensors_of(model))
 
 
+class OutOfFold:
+    def __init__(self, run: CameraModel) -> None:
+        self._run, self._kernel = run, Inference(run.pose_model(), out_of_fold, _CHUNK)
+
+    def __call__(self, trajectory: Trajectory, place: int, count: int) -> tuple[Trajectory, PoseEvidence]:
+        """As it is scored, with what the regressor that never saw it makes of it.
+
+        It has that `place` among the `count` demonstrations of training.
+        """
+        lead, robot = self._run.windowing.lead, self._run.record.robot
+        trajectory = trajectory.from_rest(lead, robot)
+        ticks = np.arange(lead, len(trajectory.states))
+        targets = np.pad(pose_features(trajectory, ticks, robot), ((0, 0), (0, 2)))
+        whole = PoseExample(_views(trajectory)[lead:], targets, _folds(place, count, len(ticks)))
+        chunks = (
+            PoseExample(*(part[at : at + _CHUNK] for part in whole)) for at in range(0, len(ticks), _CHUNK)
+        )
+        return trajectory, PoseEvidence.unpacked(np.concatenate(list(self._kernel(chunks))))
+
+
 def with_poses(run: CameraModel, demonstrations: Demonstrations) -> Demonstrations:
-    """As they are scored, relit copies too, with what the regressor that never saw each makes of it."""
-    lead, robot, count = run.windowing.lead, demonstrations.robot, len(demonstrations.trajectories)
-    kernel, trajectories, poses = Inference(run.pose_model(), out_of_fold, _CHUNK), [], []
-    for index, (own, copies) in enumerate(
-        zip(demonstrations.trajectories, demonstrations.relit, strict=True)
-    ):
-        for trajectory in (each.from_rest(lead, robot) for each in (own, *copies)):
-            ticks = np.arange(lead, len(trajectory.states))
-            targets = np.pad(pose_features(trajectory, ticks, robot), ((0, 0), (0, 2)))
-            whole = PoseExample(_views(trajectory)[lead:], targets, _folds(index, count, len(ticks)))
-            chunks = (
-                PoseExample(*(part[at : at + _CHUNK] for part in whole))
-                for at in range(0, len(ticks), _CHUNK)
-            )
-            trajectories.append(trajectory)
-            poses.append(PoseEvidence.unpacked(np.concatenate(list(kernel(chunks)))))
-    return Demonstrations(trajectories, [()] * len(trajectories), robot, poses)
+    """Relit copies count as demonstrations of their own."""
+    read, (recorded, relit, robot, _) = OutOfFold(run), demonstrations
+    found = [
+        read(trajectory, place, len(recorded))
+        for place, (own, copies) in enumerate(zip(recorded, relit, strict=True))
+        for trajectory in (own, *copies)
+    ]
+    return Demonstrations([each for each, _ in found], [()] * len(found), robot, [pose for _, pose in found])
 
 
 def _ticks(embedding: Embedding, items: Sequence[Demonstration]) -> _Ticks:

@@ -9,7 +9,7 @@ from fdjax.config.loading import flatten, override
 from fdjax.config.settings import Settings
 from fdjax.data.demonstrations import without_demonstrations
 from fdjax.data.episodes import Episode
-from fdjax.data.labels import Label, read_labels
+from fdjax.data.labels import Label, labelled, read_labels
 from fdjax.data.rollouts import vectors_digest
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.errors import EpisodeError, UserError
@@ -83,7 +83,9 @@ class InputChecker:
         episodes = select_for(run, data.dev, data.dev_episodes)
         if self._measure == "validate":
             known = read_labels(episodes, data.dev_labels)
-            successes = [episode for episode in episodes if not known or known[episode.meta.index].success]
+            successes = (
+                [each for each, success in labelled(episodes, known) if success] if known else episodes
+            )
             if len(successes) < 2:
                 raise UserError(
                     f"validate needs at least 2 successes, and {data.dev} has {len(successes)}. Add more."

@@ -27,7 +27,7 @@ def _detection(run: RunFolder, job: Job, point: Point) -> Figures:
     for episode, result in zip(episodes, scorer.score_all(episodes), strict=True):
         if isinstance(result, Unscored):
             raise _incomparable([result])
-        entries.append(Entry(result.curve, episode.meta.task, labels[episode.meta.index]))
+        entries.append(Entry(result.curve, episode.meta.task, labels.get(episode.meta.index)))
         preemption.check()
     metrics = assess(entries, alpha=job.alpha).metrics
     return {name: metrics[name] for name in FIGURES["detection"]}

@@ -35,11 +35,10 @@ def test_files_as_spreadsheets_save_them(tmp_path, episodes, text):
     ("rows", "message"),
     [
         ("0,1\n1,maybe", "line 3: success is 'maybe'"),
-        ("0,1\n1,", "line 3: success is ''"),
         ("0,1\n1.2E+03,1", "line 3: episode_index is '1.2E"),
         ("0,1\n0,1", "line 3: episode 0 is labelled twice"),
         ("0,1\n7,1", "line 3: the dataset has no episode 7"),
-        ("0,1", r"no label for 1 of the episodes, such as \[1\]"),
+        ("0,", "no label for 2 of 2 episodes"),
     ],
 )
 def test_a_doubtful_row_is_never_a_success(tmp_path, episodes, rows, message):
@@ -143,6 +142,12 @@ def test_a_mapping_stands_for_a_file(episodes, given):
     assert read_labels(episodes, given) == {0: Label(True), 1: Label(False)}
 
 
+@pytest.mark.parametrize("rows", ["0,1,", "0,1,\n1,,", "0,1,a person\n1,1,Model"])
+def test_an_episode_may_have_no_label_and_a_models_verdict_is_none(tmp_path, episodes, rows):
+    (tmp_path / "labels.csv").write_text(f"episode_index,success,labelled_by\n{rows}")
+    assert read_labels(episodes, tmp_path / "labels.csv") == {0: Label(True)}
+
+
 def test_a_mapping_keeps_the_details_of_a_label(episodes):
     failure = Label(False, 4, "grasp", "slip")
     assert read_labels(episodes[1:], {0: True, 1: failure}) == {1: failure}
@@ -151,10 +156,9 @@ def test_a_mapping_keeps_the_details_of_a_label(episodes):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({0: True}, r"^the mapping of labels has no label for 1 of the episodes, such as \[1\]"),
+        ({}, "^the mapping of labels has no label for 2 of 2"),
         ({0: True, 1: True, 7: True}, r"^labels\[7\]: the dataset has no episode 7"),
         ({0: True, 1: float("nan")}, r"^labels\[1\]: success is 'nan'"),
-        ({0: True, 1: None}, "success is ''"),
         ({0: True, 1: 0.5}, r"success is '0\.5'"),
         ({0: True, 1: True, "1": False}, "labelled twice"),
         ({0: True, 1: Label(True, 3)}, "a success has onset_frame 3"),

@@ -21,6 +21,7 @@ from fdjax.data.writing.lerobot import write_dataset
 from fdjax.evaluation.curves import Unscored
 from fdjax.runtime.score.calibration import Calibration
 from fdjax.runtime.score.conformal import Threshold
+from fdjax.scoring.scorer import Scored
 
 CAMERA = "observation.images.wrist"
 DATA = DataSettings(cameras=(CAMERA,))
@@ -40,6 +41,12 @@ def dataset(tmp_path_factory):
     return root
 
 
+class Heated(Scored):
+    @property
+    def heat(self):
+        return np.full((3, 1, 1, 1), self.episode.meta.index / 7)
+
+
 @pytest.fixture(autouse=True)
 def stand_in(monkeypatch, dataset, tmp_path):
     prints = [episode.fingerprint([CAMERA]) for episode in Dataset(dataset, DATA).episodes("0:2")]
@@ -54,18 +61,14 @@ def stand_in(monkeypatch, dataset, tmp_path):
         index = episode.meta.index
         if index == 4:
             return Unscored(4, "it is too short")
-        return SimpleNamespace(
-            episode=episode,
-            rows=[0, 3, 6, 9, 12],
-            curve=curve(index, [0, 0, index]),
-            heat=np.full((3, 1, 1, 1), index / 7),
-        )
+        return Heated(episode, [0, 3, 6, 9, 12], curve(index, [0, 0, index]), None)
 
     scorer = SimpleNamespace(
         select=lambda root, ids: Dataset(root, DATA).episodes(ids),
         calibration=lambda _: calibration,
         has_seen=lambda episode: episode.fingerprint([CAMERA]) == prints[0],
         has_learnt_from=lambda _: False,
+        explain=lambda scored, step: f"It saw {scored.curve.scores[step]:g}.",
         score_all=lambda episodes: map(score, episodes),
     )
     monkeypatch.setattr(module.RunFolder, "open", lambda *_: run)
@@ -89,6 +92,7 @@ def test_the_command_writes_both_files_and_then_fails_for_the_unscored(dataset, 
         (1, "excluded", "calibration"),
         (0, "excluded", "training"),
     ]
+    assert metrics["episodes"][1]["explanation"] == "It saw 3."
     assert (metrics["time_to_alarm"], metrics["timer"]["source"]) == (pytest.approx(0.1), "stored")
 
     data, video = map(
@@ -99,6 +103,17 @@ def test_the_command_writes_both_files_and_then_fails_for_the_unscored(dataset, 
         shown = [number_in(frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
     assert shown == packed["frames"] == [0, 3, 6, 9, 12]
     assert (packed["heat"], len(packed["scores"])) == ("003", 5 - LEAD)
+    assert packed["joints"] == [["a", [0, 3, 6, 9, 12]]]
+
+
+def test_partial_labels_count_and_those_of_other_episodes_stay_in_the_page(dataset, tmp_path):
+    result = module.evaluate("run", dataset, tmp_path, labels={0: True, 3: False}, episodes=[2, 3])
+    assert {row["episode_index"]: row["outcome"] for row in result.metrics["episodes"]} == {
+        2: "no_alarm",
+        3: "detected",
+    }
+    index = json.loads(re.search(r'id="index">(.*?)</script>', result.report_path.read_text())[1])
+    assert list(index["otherLabels"]) == ["0"]
 
 
 def test_without_labels_the_command_prints_a_ranking(dataset, tmp_path, capsys, monkeypatch):

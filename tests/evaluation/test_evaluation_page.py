@@ -4,11 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from browser import chromium
+import toy
+from browser import chromium, firefox
 from made_up import AT_ONE, SUCCESS, entry, write
+from marionette_driver import Wait
+from marionette_driver.keys import Keys
 from playwright.sync_api import expect
 
-from fdjax.data.labels import Label
+from fdjax.config.data import DataSettings
+from fdjax.data.episodes import Dataset
+from fdjax.data.labels import Label, read_labels
 from fdjax.evaluation import report as report_module
 from fdjax.evaluation.curves import Unscored
 from fdjax.evaluation.media import PackedMedia
@@ -231,3 +236,134 @@ def test_progress_is_drawn_only_where_there_is_any(visit, tmp_path):
     expect(page.locator("#reading")).to_contain_text("progress 95%, done")
     assert page.locator("#chart path.progress:not(.done)").get_attribute("d").count("L") == 2
     expect(visit(report, "#episode-0").locator("#chart .progress")).to_have_count(0)
+
+
+def test_it_opens_with_a_conclusion_and_counts_and_puts_the_worst_mode_first(visit, tmp_path):
+    random = np.random.default_rng(0)
+    entries = [entry(index, random.uniform(0, 0.9, 3), SUCCESS) for index in range(30)]
+    entries += [
+        entry(30 + at, [0, 5 * (at < 19), 0], Label(False, None, "a", "az"[at >= 18])) for at in range(20)
+    ]
+    entries = [replace(each, policy=f"checkpoint {place % 2}") for place, each in enumerate(entries)]
+    page = visit(write(tmp_path, entries, AT_ONE, video=False)[1])
+    expect(page.locator("#conclusion h2")).to_have_text(
+        "Good enough to guard with: it catches 19 of 20 failures, and stops 0 of 30 successes."
+    )
+    expect(page.locator("#conclusion p")).to_contain_text(
+        "With its stored threshold, expect it to catch 95.0%"
+    )
+    assert page.locator("#modes tbody th").all_text_contents() == ["z", "a"]
+    expect(page.locator("#modes")).to_contain_text("1 of 2 failures")
+    assert page.locator("#alphas tbody th").all_text_contents() == ["0.01", "0.05", "0.1", "0.2"]
+    assert page.locator("#cells td.text").first.bounding_box()["width"] > 150
+
+
+def test_a_miss_quotes_its_peak_from_the_onset_on_and_shows_every_channel(visit, tmp_path):
+    missed = entry(0, [0.9, 0, 0.4, 0], Label(False, 9))
+    channels = {"joints": np.array([0.9, 0, 0.1, 0]), "wrist: worst patches": np.array([0, 0, 0.4, 0])}
+    page = visit(
+        write(tmp_path, [replace(missed, result=replace(missed.result, channels=channels))], AT_ONE)[1]
+    )
+    expect(page.locator("#story")).to_contain_text("From the onset on, the peak is 0.4 at frame 12")
+    assert page.inner_text("#caption") == ""
+    page.keyboard.press("p")
+    assert page.locator("#channels figcaption").all_text_contents() == [
+        "joints0.1",
+        "wrist: worst patches0.4",
+    ]
+    expect(page.locator("#channels .top")).to_contain_text("worst patches")
+
+
+def test_a_link_keeps_its_frame_and_never_opens_another_episode(visit, report):
+    page = visit(report, "#episode-1-frame-30")
+    expect(page.locator("#reading")).to_contain_text("Frame 30 ")
+    page.keyboard.press("ArrowRight")
+    page.wait_for_url("**/report.html#episode-1-frame-33")
+    page.evaluate("location.hash = '#episode-77'")
+    expect(page.locator("#name")).to_have_text("There is no episode 77 in this report")
+    expect(visit(report, "#episode-77").locator("#player")).to_be_hidden()
+    page.fill("#search", "Episode 2")
+    assert listed(page) == [2]
+
+
+def test_the_keys_work_after_a_dropdown_or_a_button(visit, report):
+    page = visit(report)
+    page.focus("#outcome")
+    page.select_option("#outcome", "detected")
+    expect(page.locator("#reading")).to_contain_text("Frame 75 ")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#reading")).to_contain_text("Frame 78 ")
+    assert page.input_value("#outcome") == "detected"
+    page.click("#to-onset")
+    page.keyboard.press("Space")
+    expect(page.locator("#play")).to_have_text("Pause")
+
+
+def test_labels_outlast_a_reload_and_are_saved_as_commands_read_them(visit, tmp_path):
+    entries = [
+        entry(0, [3] * 9, Label(False, None, "=1+1", 'a "b", c')),
+        *(entry(at, [3 - at] * 9) for at in (1, 2, 3)),
+    ]
+    page = visit(write(tmp_path, entries, AT_ONE, dataset="to label")[1], "#episode-0-frame-12")
+    for key in "njsjfjsu":
+        expect(page.locator("#episode")).to_have_attribute("aria-busy", "false")
+        page.keyboard.press(key)
+    page.reload()
+    assert page.locator(".row .yours").all_text_contents() == [
+        "Yours: failure from frame 12",
+        "Yours: success",
+        "Yours: failure",
+    ]
+    with page.expect_download() as download:
+        page.keyboard.press("w")
+    download.value.save_as(tmp_path / "labels.csv")
+    episodes = Dataset(
+        toy.write(tmp_path / "data", [toy.episode(at) for at in range(4)]), DataSettings()
+    ).episodes()
+    expected = {0: Label(False, 12, "=1+1", 'a "b", c'), 1: SUCCESS, 2: Label(False)}
+    assert read_labels(episodes, tmp_path / "labels.csv") == expected
+    assert '"\'=1+1"' in (tmp_path / "labels.csv").read_text()
+
+
+def test_on_a_phone_a_link_shows_the_video_with_play_and_scrolling_does_not_seek(tab, report):
+    phone = tab.context.browser.new_context(
+        viewport={"width": 390, "height": 664}, has_touch=True, is_mobile=True
+    )
+    page = phone.new_page()
+    page.goto(f"{report.as_uri()}#episode-1")
+    for part in ("#name", "#viewer", "#play"):
+        expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.locator("#chart").scroll_into_view_if_needed()
+    box, touch = page.locator("#chart").bounding_box(), phone.new_cdp_session(page)
+    points = [[{"x": box["x"] + 300, "y": box["y"] + 200 - 20 * step}] for step in range(6)]
+    for kind, at in [("touchStart", points[0]), *(("touchMove", at) for at in points[1:]), ("touchEnd", [])]:
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": at})
+    expect(page.locator("#reading")).to_contain_text("Frame 75 ")
+    page.tap("#chart", position={"x": 60, "y": 100})
+    expect(page.locator("#reading")).not_to_contain_text("Frame 75 ")
+    phone.close()
+
+
+@pytest.mark.slow
+def test_firefox_plays_it_takes_the_keys_and_keeps_labels(report, tmp_path):
+    with firefox(tmp_path) as browser:
+
+        def wait_for(part, text):
+            Wait(browser, 30).until(lambda _: text in browser.find_element("id", part).text)
+
+        def press(key):
+            browser.actions.sequence("key", "keyboard").key_down(key).key_up(key).perform()
+
+        browser.navigate(f"{report.as_uri()}#episode-1")
+        wait_for("reading", "Frame 75 ")
+        assert browser.execute_async_script(f"({SHOWN_TICK})().then(arguments[0])", sandbox=None) == 25
+        browser.find_element("id", "to-onset").click()
+        browser.execute_script("document.getElementById('outcome').focus()")
+        press(Keys.ARROW_RIGHT)
+        wait_for("reading", "Frame 63 ")
+        assert browser.find_element("id", "outcome").get_property("value") == ""
+        press("n")
+        wait_for("label", "failure from frame 63")
+        browser.refresh()
+        wait_for("label", "failure from frame 63")

@@ -228,6 +228,22 @@ def test_replayed_datasets_match_score_without_jax(tmp_path, sim_run, environmen
     assert worst < 1e-3 and any(alarms)
 
 
+def test_lerobot_score_saves_the_scores_and_the_progress(tmp_path, sim_run, environment):
+    run = shutil.copytree(sim_run, tmp_path / "run")
+    data = generate(tmp_path / "data", successes=6, failures=0, split="dev", cameras=["wrist"])
+    fdjax.train_progress(run, data, overrides={"progress.steps": 100, "progress.supervision": "successes"})
+    bundle = fdjax.export_bundle(run, tmp_path / "bundle").folder
+    flags = ["--repo_id=local/data", f"--root={data}", "--episodes=[0,2]", "--reward_model.type=fdjax"]
+    flags += [f"--reward_model.bundle={bundle}", "--reward_model.device=cpu"]
+    flags += ["--reward_model.discover_packages_path=fdjax_runtime.rewards"]
+    command = [environment / "bin/python", "-I", "-m", "lerobot.scripts.lerobot_score", *flags]
+    subprocess.run(command, check=True, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    saved = pq.read_table(data / "scores/fdjax.parquet").to_pydict()
+    progress = np.array(saved["progress"])[np.equal(saved["episode_index"], 2)]
+    assert set(saved["episode_index"]) == {0, 2} and np.isfinite(saved["score"]).all()
+    assert progress[-1] > progress[0] + 0.3
+
+
 RETRY = "--strategy.on_alarm=retry"
 LEADER = ("--teleop.type=so101_leader", "--teleop.port=leader")
 

@@ -25,13 +25,19 @@ class Chart {
       const distances = this.media.frames.map((frame) => Math.abs(this.x(frame) - place));
       onScrub(distances.reduce((best, distance, tick) => (distance < distances[best] ? tick : best), 0));
     };
+    // A finger may mean to scroll, so it seeks only with a tap or once it has gone sideways.
+    let start, seeking;
     this.svg.addEventListener("pointerdown", (event) => {
       this.svg.setPointerCapture(event.pointerId);
-      scrub(event);
+      [start, seeking] = [event, event.pointerType === "mouse"];
+      if (seeking) scrub(event);
     });
     this.svg.addEventListener("pointermove", (event) => {
-      if (this.svg.hasPointerCapture(event.pointerId)) scrub(event);
+      if (!this.svg.hasPointerCapture(event.pointerId)) return;
+      seeking ||= Math.abs(event.clientX - start.clientX) > 10 + Math.abs(event.clientY - start.clientY);
+      if (seeking) scrub(event);
     });
+    this.svg.addEventListener("click", scrub);
     new ResizeObserver(([{ contentRect }]) => {
       if (contentRect.width) this.show(this.episode, this.media, this.tick);
     }).observe(this.svg);

@@ -5,11 +5,12 @@ const SPARE_ROWS = 8;
 
 const modeKey = (episode) => (episode.success === false ? JSON.stringify([episode.category, episode.mode]) : null);
 
-// A number finds that episode; any other word is looked for in the episode's text.
+// A number finds that episode, also as “Episode 12”. Any other word is looked for in the episode's text.
 function matches(episode, words) {
   const { task, policy, category, mode, channel, reason, outcome } = episode;
   const text = [task, policy, category, mode, channel, reason, report.outcomes[outcome]].join(" ").toLowerCase();
-  if (words.length === 1 && /^\d+$/.test(words[0])) return episode.episode_index === Number(words[0]);
+  const id = /^(?:episode|ep)?[ #-]*(\d+)$/.exec(words.join(" "));
+  if (id) return episode.episode_index === Number(id[1]);
   return words.every((word) => text.includes(word));
 }
 
@@ -21,8 +22,8 @@ function fillFilter(select, all, keys, nameOf) {
 }
 
 class List {
-  constructor(onSelect) {
-    Object.assign(this, { onSelect, box: byId("list"), shown: report.episodes });
+  constructor(onSelect, labels) {
+    Object.assign(this, { onSelect, labels, box: byId("list"), shown: report.episodes });
     const outcomes = report.episodes.map((episode) => episode.outcome);
     const modes = report.episodes.map(modeKey).filter(Boolean).sort();
     fillFilter(byId("outcome"), "All outcomes", outcomes, (key) => report.outcomes[key]);
@@ -57,8 +58,9 @@ class List {
     this.select(this.shown[clamp(this.shown.indexOf(this.selected) + by, 0, this.shown.length - 1)]);
   }
 
-  select(episode) {
-    const changed = episode !== this.selected;
+  // A `link` is shown even if its episode is the selected one, or is absent.
+  select(episode, link) {
+    const changed = episode !== this.selected || link;
     this.selected = episode;
     byId("shown").textContent = `${this.shown.length} of ${report.episodes.length} episodes, the most suspect first`;
     byId("rows").style.height = `${this.shown.length * ROW_HEIGHT}px`;
@@ -66,7 +68,7 @@ class List {
     this.box.scrollTop = clamp(this.box.scrollTop, top + ROW_HEIGHT - this.box.clientHeight, top);
     this.box.setAttribute("aria-activedescendant", episode ? `row-${episode.episode_index}` : "");
     this.draw();
-    if (changed) this.onSelect(episode);
+    if (changed) this.onSelect(episode, link);
   }
 
   draw() {
@@ -89,8 +91,10 @@ class List {
       },
       element("b", {}, `Episode ${episode.episode_index}`),
       badge(episode.outcome),
-      element("small", {}, episode.reason ?? (episode.mode || episode.task)),
-      element("small", {}, episode.outcome === "unscored" ? "" : `peak ${number(episode.peak)}`),
+      this.labels.isEdited(episode)
+        ? element("small", { class: "yours" }, `Yours: ${this.labels.name(episode)}`)
+        : element("small", {}, episode.reason ?? (episode.mode || episode.task)),
+      element("small", {}, episode.outcome === "unscored" ? "" : `peak ${number(episode.counted_peak)}`),
     );
     Object.assign(row.style, { top: `${place * ROW_HEIGHT}px`, height: `${ROW_HEIGHT}px` });
     return row;

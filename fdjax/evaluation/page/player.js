@@ -1,51 +1,28 @@
 // The selected episode. One tick drives the video, the heat map, the chart and the scrubber.
 
-function story(episode) {
-  if (episode.outcome === "unscored") return `It has no score, so nothing is known about it: ${episode.reason}.`;
-  const { onset_frame: onset, alarm_frame: first, detection_frame: detection } = episode;
-  const kind = [episode.category, episode.mode].filter(Boolean).join(": ");
-  const parts = [];
-  if (episode.success) parts.push("Succeeded.");
-  if (episode.success === false) {
-    parts.push(`Failed${kind && ` (${kind})`}${onset === null ? "" : ` from frame ${onset}`}.`);
-  }
-  const early = onset !== null && first !== null && first < onset;
-  if (early) parts.push(`An alarm at frame ${first} came before the onset, and is no detection.`);
-  const alarm = early ? detection : first;
-  if (alarm !== null) {
-    const delay = episode.time_to_alarm === null ? "" : `, ${episode.time_to_alarm.toFixed(1)} s after the onset`;
-    parts.push(`Alarm at frame ${alarm}${delay}, from “${episode.channel}”.`);
-  } else if (!early) {
-    const peak = `The peak is ${number(episode.peak)} at frame ${episode.peak_frame}, from “${episode.channel}”.`;
-    parts.push(episode.alarm === false ? `No alarm. ${peak}` : peak);
-  }
-  if (episode.used_for) {
-    const effect = episode.outcome === "excluded" ? ", so it is in no figure" : "";
-    parts.push(`The run used this recording for ${episode.used_for}${effect}.`);
-  }
-  return parts.join(" ");
-}
-
 class Player {
-  constructor() {
+  constructor(onScrub) {
+    this.onScrub = onScrub;
+    this.strips = new Strips();
     this.viewer = new Viewer();
     this.chart = new Chart((tick) => this.scrub(tick));
     byId("scrubber").addEventListener("input", (event) => this.scrub(event.target.valueAsNumber));
     byId("heat").addEventListener("change", () => this.point(this.tick));
-    byId("play").addEventListener("click", () => (this.clock ? this.pause() : this.play()));
+    byId("play").addEventListener("click", () => (this.clock ? this.scrub(this.tick) : this.play()));
     for (const name of ["onset", "alarm", "peak"]) {
       byId(`to-${name}`).addEventListener("click", () => this.media && this.scrub(tickAt(this.media, this.moments[name])));
     }
   }
 
-  async show(episode) {
+  // Without an episode, `absence` has a heading and a sentence.
+  async show(episode, frame, absence) {
     this.pause();
     Object.assign(this, { episode, media: null });
     byId("episode").ariaBusy = "true";
-    byId("name").textContent = episode ? `Episode ${episode.episode_index}` : "No episode matches";
+    byId("name").textContent = episode ? `Episode ${episode.episode_index}` : absence[0];
     byId("verdict").replaceChildren(episode ? badge(episode.outcome) : "");
     byId("task").textContent = episode?.task ?? "";
-    byId("story").textContent = episode ? story(episode) : "Clear the search or the filters.";
+    byId("story").textContent = episode ? story(episode) : absence[1];
     // While the file is being read the wait can be long, and the last episode must not stand in for this one.
     if (document.readyState === "loading") byId("player").hidden = true;
     let media = null;
@@ -55,19 +32,20 @@ class Player {
       if (this.episode === episode) byId("story").append(" Its curve and video cannot be read: the file may be cut short.");
     }
     if (this.episode !== episode) return;
-    byId("player").hidden = !media;
-    if (media) this.open(episode, media);
+    byId("player").hidden = byId("details").hidden = !media;
+    if (media) this.open(episode, media, frame);
     byId("episode").ariaBusy = "false";
   }
 
-  open(episode, media) {
+  open(episode, media, frame) {
     this.media = media;
     const alarm = episode.detection_frame ?? episode.alarm_frame;
-    this.moments = { onset: episode.onset_frame, alarm, peak: episode.peak_frame };
+    this.moments = { onset: episode.onset_frame, alarm, peak: episode.counted_peak_frame };
     for (const [name, frame] of Object.entries(this.moments)) byId(`to-${name}`).disabled = frame === null;
     byId("scrubber").max = media.frames.length - 1;
-    const tick = tickAt(media, alarm ?? episode.onset_frame ?? episode.peak_frame);
+    const tick = tickAt(media, frame ?? alarm ?? episode.onset_frame ?? episode.peak_frame);
     this.viewer.show(media);
+    this.strips.show(media);
     this.chart.show(episode, media, tick);
     this.point(tick);
   }
@@ -75,6 +53,11 @@ class Player {
   scrub(tick) {
     this.pause();
     this.point(tick);
+    if (this.media) this.onScrub();
+  }
+
+  get frame() {
+    return this.media?.frames[this.tick];
   }
 
   point(wanted) {
@@ -84,6 +67,7 @@ class Player {
     const [frame, step] = [media.frames[tick], tick - media.lead];
     this.viewer.point(tick);
     this.chart.point(tick);
+    this.strips.point(tick);
     byId("scrubber").value = tick;
     byId("scrubber").ariaValueText = `frame ${frame}`;
     const score = step < 0 ? ["no score yet"] : [`score ${number(media.scores[step])}`, media.channels[step]];

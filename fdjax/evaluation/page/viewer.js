@@ -41,8 +41,8 @@ class Viewer {
     const alarming = Boolean(media.alarms?.[step]);
     byId("viewer").classList.toggle("alarming", alarming);
     const missing = media.video ? "" : `No video: ${media.problem ?? "the run watches precomputed features"}. `;
-    const blank = alarming && !/[^0]/.test(heat);
-    const meaning = blank ? "No patch is behind this alarm." : "Heat: the patches behind the score.";
+    const blank = alarming ? "No part of the picture is behind this alarm." : "";
+    const meaning = /[2-9]/.test(heat) ? "Pink marks the parts of the picture that raise the score." : blank;
     byId("caption").textContent = missing + (heat ? meaning : "");
   }
 

@@ -13,6 +13,7 @@ import numpy as np
 from .channels.protocol import Channel
 from .channels.state import load_channels
 from .channels.transport import WholeView
+from .pooling import Levels
 from .pose import LAGS, PoseEvidence
 from .reading import Reading, check_live, explanation, fit_scales, level_names, read_channel
 from .robot import RobotSpec
@@ -109,11 +110,15 @@ class Readout:
             raw = read_channel(channel, trace._replace(memory=memory), self.views)
             reading.patches.update(raw.patches)
             reading = reading._replace(done=raw.done) if reading.done is None else reading
-            weight = 1.0 if self.pooled else channel.weight
-            for name, values in raw.levels.items():
-                centre, unit = self.scales.channels[name]
-                reading.levels[name] = weight * (values - centre) / max(unit, channel.least_unit)
+            reading.levels.update(self.scaled(channel, raw.levels))
         return reading
+
+    def scaled(self, channel: Channel, raw: Levels) -> dict[str, Float[np.ndarray, "step"]]:
+        weight, scales = 1.0 if self.pooled else channel.weight, self.scales.channels
+        return {
+            name: weight * (values - scales[name].centre) / max(scales[name].unit, channel.least_unit)
+            for name, values in raw.items()
+        }
 
     def explain(
         self,

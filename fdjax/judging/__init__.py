@@ -1,0 +1,1 @@
+"""Outcomes of whole episodes, success rates, and comparisons of policies."""
