@@ -40,24 +40,21 @@ nav:
   - tutorial.md
   - Guides:
       - usage.md
-      - data.md
-      - evaluation.md
       - deployment.md
-      - extending.md
-      - collections.md
+      - judging.md
+      - evaluation.md
+      - data.md
       - probes.md
-      - contrast.md
       - progress.md
       - clusters.md
-      - sweeps.md
+      - extending.md
       - simulator.md
   - Reference:
       - api.md
-      - glossary.md
       - runtime.md
       - storage.md
       - method.md
       - benchmark.md
-      - suites.md
       - performance.md
+      - glossary.md
       - development.md

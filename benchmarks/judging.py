@@ -93,7 +93,7 @@ def curated(scene: Path, work: Path) -> str:
     chosen = random.permutation(chosen).tolist()
     dataset = fdjax.Dataset.from_arrays(
         map(unlabelled, map(test.episode, chosen)),
-        test.meta.fps,
+        test.info.fps,
         joint_names=test.state_names,
         action_names=test.action_names,
     )

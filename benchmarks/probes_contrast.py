@@ -1,8 +1,8 @@
-"""SAFE against SAFECAST on a contrast set of the simulator's flow policy, for docs/probes.md.
+"""SAFE against SAFECAST on a contrast set of the simulator's flow policy, for docs/benchmark.md.
 
     python benchmarks/probes_contrast.py PATH/TO/contrast
 
-docs/contrast.md says how to make that set.
+docs/probes.md says how to make that set.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The probes against a timer on logs of the flow policy pi0 in LIBERO-10, for docs/probes.md.
+"""The probes against a timer on logs of the flow policy pi0 in LIBERO-10, for docs/benchmark.md.
 
     python benchmarks/probes_libero.py PATH/TO/pi0-libero-logs
 

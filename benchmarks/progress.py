@@ -1,4 +1,4 @@
-"""Reproduce the figures of docs/progress.md. Needs the extra `sim`.
+"""Reproduce the figures of docs/benchmark.md. Needs the extra `sim`.
 
     python benchmarks/progress.py --work runs/benchmark --real PATH/TO/cr5-banana
 

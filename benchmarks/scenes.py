@@ -1,4 +1,4 @@
-"""Detection on any scenes: the figures of docs/suites.md.
+"""Detection on any scenes: the figures of docs/benchmark.md.
 
     python benchmarks/scenes.py SUITES/sawyer-bin SUITES/panda-lift [--seeds 0 1 2] [--config FILE]
 

@@ -1,4 +1,4 @@
-"""Write benchmark suites from Meta-World and gym-hil as LeRobot datasets. See docs/suites.md.
+"""Write benchmark suites from Meta-World and gym-hil as LeRobot datasets. See docs/simulator.md.
 
 python benchmarks/suites/generate.py OUT [--suites NAME...]
 """

@@ -73,6 +73,8 @@ class Judge:
             print(f"\nThe judge's own success rate is {_rate(result)}. That interval leaves out its errors.")
         if unsure := [str(item.episode_index) for item in result.episodes if item.unsure]:
             print(f"It is unsure of {len(unsure)} of {result.count} episodes: {','.join(unsure)}")
+        if result.to_label and self.labels:
+            print(f"The random sample counts only up to episode {result.to_label[0]}, which has no label.")
         if result.to_label:
             known = ["--labels", str(self.labels)] if self.labels else []
             ids = ",".join(map(str, result.to_label))
@@ -127,7 +129,7 @@ class Compare:
                         f"{name}: {won} of {tried}"
                         for name, won, tried in zip(item.policies, item.successes, item.trials, strict=True)
                     ),
-                    f"{item.evidence:.3g}",
+                    f"{item.evidence:,.1f}" if item.evidence < 1e6 else "over a million",
                     "undecided"
                     if item.better is None
                     else f"{item.better}, after {item.decided_after} trials each",
@@ -135,7 +137,9 @@ class Compare:
                 for item in result.pairings
             )
             print_table(("Task", "Successes", "Against", "Evidence", "Better"), rows)
-            print(f"\nEvidence of {result.needed:.3g} decides. Until then, add trials and run this again.")
+            print(f"\nEvidence is the factor against equal rates, and {result.needed:.3g} decides.")
+            if any(item.better is None for item in result.pairings):
+                print("Where it is undecided, add trials and run this again.")
             if result.model_labelled:
                 print(
                     f"{result.model_labelled} outcomes are model-labelled, and the test takes them as true."

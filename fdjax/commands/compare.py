@@ -58,9 +58,7 @@ def compare(
     if isinstance(datasets, str) or not isinstance(datasets, Sequence) or not datasets:
         raise UserError("Give a list of datasets.")
     if labels and len(labels) != len(datasets):
-        raise UserError(
-            f"There are {len(datasets)} datasets and {len(labels)} labels files. Give one for each."
-        )
+        raise UserError(f"Give one labels file for each of the {len(datasets)} datasets, not {len(labels)}.")
     tasks: dict[str, dict[str, list[Outcome]]] = {}
     unscored: list[Unscored] = []
     names = [str(dataset) for dataset in datasets]

@@ -59,7 +59,7 @@ class Judgement(SuccessRate):
     groups: tuple[GroupRate, ...]
     """For each task and policy, if there are several."""
     to_label: tuple[int, ...]
-    """What the random sample still lacks."""
+    """What the random sample still lacks, in the order in which it was drawn."""
     unscored: tuple[Unscored, ...]
 
 
@@ -77,8 +77,8 @@ def judge(
 
     Any `labels` improve it. Those of its random `sample` also make the rate's interval valid.
     """
-    if sample < 0:
-        raise UserError(f"--sample is {sample}. Give a number of episodes.")
+    if sample < _FEWEST_SAMPLED:
+        raise UserError(f"--sample is {sample}. Give at least {_FEWEST_SAMPLED} episodes.")
     scorer = BatchScorer(RunFolder.open(run, overrides, plugins).required_camera_model())
     chosen = without_demonstrations(scorer.select(dataset, episodes))
     given = (labels is not None and read_labels(chosen, labels)) or {}
@@ -117,7 +117,7 @@ def judge(
             for (task, policy), places in sorted(groups.items())
             if len(groups) > 1
         ),
-        to_label=tuple(sorted(index for index in order[:sample] if index not in known)),
+        to_label=tuple(index for index in order[:sample] if index not in known),
         unscored=tuple(each for each in found.values() if isinstance(each, Unscored)),
     )
 

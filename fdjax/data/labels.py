@@ -71,7 +71,7 @@ def read_labels(episodes: Sequence[Episode], given: LabelsLike | None) -> dict[i
                 labels[episode.meta.index] = Label(False)
     if missing := [episode.meta.index for episode in episodes if episode.meta.index not in labels]:
         _log.info("%d of %d episodes have no label, such as %s.", len(missing), len(episodes), missing[:5])
-    return labels
+    return dict(sorted(labels.items()))
 
 
 def labelled(episodes: Sequence[Episode], labels: Mapping[int, Label]) -> list[tuple[Episode, bool]]:

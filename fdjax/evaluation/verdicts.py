@@ -14,14 +14,14 @@ Finding = Literal[
     "unscored",
     "missed",
     "false_alarm",
+    "alarm",
     "detected",
     "quiet",
     "failure",
     "success",
-    "excluded",
-    "alarm",
     "no_alarm",
     "ranked",
+    "excluded",
 ]
 """In the report's order."""
 Use = Literal["training", "calibration"]

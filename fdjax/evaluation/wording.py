@@ -42,7 +42,8 @@ MEANINGS = {
     "equal_length_auroc": "The same with all episodes cut to one length, which then gives no failure away.",
 }
 
-_GOOD, _POOR, _WIDEST = 0.9, 0.7, 0.4
+_GOOD, _POOR, _WIDEST = 0.9, 0.7, 0.3
+_FEWEST_SUCCESSES = 10
 _TOO_FEW = "too few"
 _SOURCES = {"stored": "stored threshold", "draws": "over draws"}
 
@@ -91,8 +92,8 @@ def conclusion(metrics: Metrics) -> str:
     alpha = metrics["threshold"]["alpha"]
     if metrics["intervals"]["false_alarm_rate"][0] > alpha:
         grade = f"Not good enough, with more false alarms than the {alpha:.0%} that it was calibrated for"
-    elif high - low > _WIDEST and high > _POOR:
-        grade = "Too few failures to say whether the detector is good enough"
+    elif high > _POOR and (high - low > _WIDEST or metrics["counts"]["successes"] < _FEWEST_SUCCESSES):
+        grade = "Too few labelled episodes to say whether the detector is good enough"
     elif detected < _POOR:
         grade = "Not good enough to rely on"
     elif detected <= (metrics["timer"]["detection_rate"] or 0):

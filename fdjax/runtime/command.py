@@ -125,7 +125,7 @@ def _status(bundle: Bundle, _: argparse.Namespace) -> None:
                 item.heading.get("started", ""),
                 f"{len(item.scores) / manifest.rate:.1f}",
                 f"{item.scores.max():.4g}" if len(item.scores) else "-",
-                {None: "yes", True: "false", False: "true"}[item.alarms[-1]] if item.alarms else "no",
+                {None: "?", True: "false", False: "true"}[item.alarms[-1]] if item.alarms else "no",
                 {None: "-", True: "success", False: "failure"}[item.success],
                 _counts(item) + (f"  [{item.task}]" if item.task else ""),
             )

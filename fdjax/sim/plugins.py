@@ -15,5 +15,5 @@ def plug_in(name: str, protocol: type) -> Any:
     made = import_named(f"{add_file(source) if source.endswith('.py') else source}:{attribute}")()
     members = [*protocol.__annotations__, *(member for member in vars(protocol) if member[0] != "_")]
     if missing := [member for member in members if not hasattr(made, member)]:
-        raise UserError(f"The {kind} from {name} lacks {', '.join(missing)}. See docs/contrast.md.")
+        raise UserError(f"The {kind} from {name} lacks {', '.join(missing)}. See docs/probes.md.")
     return made

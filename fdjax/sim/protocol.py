@@ -17,7 +17,7 @@ class Observation:
 
     joints: Float[np.ndarray, "joint"]
     images: Mapping[str, Image]
-    """By the camera's short name, such as `wrist`."""
+    """By the camera's short name, such as `wrist`. RGB as uint8, with even sides of 64 or more."""
     instruction: str
 
 
@@ -25,7 +25,7 @@ class Observation:
 class Decision:
     action: Float[np.ndarray, "action"]
     features: Mapping[str, Float[np.ndarray, "_feature"]] = field(default_factory=dict)
-    """Vectors to record, such as the last hidden state. Each name becomes a column."""
+    """Vectors to record, such as the last hidden state. Each becomes a column, so give it at every frame."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,13 @@ class Environment(Protocol):
     action_names: Sequence[str]
 
     def reset(self, seed: int, *, visual: bool, language: bool) -> Observation:
-        """Begin the episode that `seed` stands for, with its scene or its instruction perturbed, or both."""
+        """Begin the episode that `seed` stands for, with its scene or its instruction perturbed, or both.
+
+        A seed must give the same episode apart from those perturbations.
+        """
 
     def step(self, action: Float[np.ndarray, "action"]) -> Observation | None:
-        """None once the episode is over."""
+        """None once the episode is over, which must be within 10,000 frames."""
 
     def outcome(self) -> Outcome:
         """Of the episode that just ended."""

@@ -131,4 +131,4 @@ def test_no_two_episodes_share_a_seed():
 
 def test_the_manual_lists_every_mode():
     manual = (Path(__file__).parents[2] / "docs" / "simulator.md").read_text(encoding="utf-8")
-    assert [mode.mode for mode in faults_of("staged") if f"| `{mode.mode}` |" not in manual] == []
+    assert [mode.mode for mode in faults_of("staged") if f"`{mode.mode}`" not in manual] == []

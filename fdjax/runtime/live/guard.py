@@ -95,7 +95,7 @@ class Guard:
         self._path = Path()
         self._way: WayBack | None = None
         self._alarmed_at = 0.0
-        self._alarming = self._stale = self._undisturbed = False
+        self._alarming = self._stale = self._undisturbed = self._warned = False
 
     @property
     def supporting(self) -> bool:
@@ -240,11 +240,17 @@ class Guard:
         if self.driver != driver:
             return self._own_step() if self.driver == "retry" else dict(self._motion.sent)
         if watched:
+            self._warn_if_unwatched()
             self._path.add(self._clock(), at_rest(self._motion.seen, self._motion.sent or ramped))
         sent = self._motion.drive(ramped)
         if self._feed_sent and watched and self._is_watching():
             self._react(self.monitor.act(sent))
         return sent
+
+    def _warn_if_unwatched(self) -> None:
+        if not (self.watching or self._armed or self._warned):
+            log.error("fdjax is NOT watching these commands, since no episode has been started.")
+        self._warned = not self.watching
 
     def _here(self) -> Pose:
         return at_rest(self._motion.seen, self._motion.sent)

@@ -80,7 +80,7 @@ class Thresholds:
         if found.drifted_at is not None:
             text += f" The scores drifted at rollout {found.drifted_at}, and only those since count."
         if found.unjudged:
-            text += f" In {found.unjudged} rollouts, an alarm has yet to be marked true or false."
+            text += f" Rollouts whose alarm has yet to be marked true or false: {found.unjudged}."
         return text
 
     def refresh(self) -> None:
