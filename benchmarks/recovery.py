@@ -34,7 +34,7 @@ SECONDS, ONE_TRY_SECONDS = 20.0, 7.5
 CALIBRATION_SUCCESSES = 39
 ALPHA, DIMMED = 0.05, 0.7
 Part = Literal["own", "meddled", "first_day", "drift"]
-Rule = Literal["alone", "timer", "random", "fdjax", "provisional"]
+Rule = Literal["alone", "timer", "random", "fdjax", "to_start", "provisional"]
 
 
 @dataclass(frozen=True)
@@ -131,8 +131,13 @@ def play(benchmark: Benchmark, rule: Rule, meddled: bool, rate: float, index: in
     work, table = benchmark.work, table_of(TASKS[index % len(TASKS)])
     records = work / benchmark.split / ("fresh" if rule == "provisional" else "calibrated")
     table.lay(benchmark.seed(1, index), work / "policy0")
-    watched = rule in ("fdjax", "provisional")
-    guard = table.guard(monitor_of(work / "bundle", records), on_alarm="retry", auto_start=watched)
+    watched = rule in ("fdjax", "to_start", "provisional")
+    guard = table.guard(
+        monitor_of(work / "bundle", records),
+        on_alarm="retry",
+        auto_start=watched,
+        retry_seconds=np.inf if rule == "to_start" else None,
+    )
     mishap: Mishap = get_args(Mishap)[index // len(TASKS) % 2]
     meddle = Meddler(table.arm.scene, mishap, np.random.default_rng(benchmark.seed(2, index)))
     dice, driven, in_try = np.random.default_rng(benchmark.seed(3, index)), 0, 0
@@ -232,7 +237,7 @@ def main(benchmark: Benchmark) -> None:
         for part in (part for part in benchmark.parts if part != "drift"):
             alone, ours = (row(rule, part == "meddled") for rule in ("alone", "fdjax"))
             rate = sum(each.retries for each in ours) / sum(each.seconds for each in ours)
-            for rule in ["provisional"] if part == "first_day" else get_args(Rule)[:4]:
+            for rule in ["provisional"] if part == "first_day" else get_args(Rule)[:-1]:
                 print(line(f"{part}, {rule}", row(rule, part == "meddled", rate), alone, ours), flush=True)
         if drifting:
             print(drifting.get())

@@ -238,6 +238,15 @@ def test_progress_is_drawn_only_where_there_is_any(visit, tmp_path):
     expect(visit(report, "#episode-0").locator("#chart .progress")).to_have_count(0)
 
 
+def test_a_handful_of_episodes_is_never_good_enough(visit, tmp_path):
+    entries = [
+        entry(0, [0.1, 0.2], SUCCESS),
+        *(entry(index, [0.1, 2], Label(False)) for index in range(1, 30)),
+    ]
+    page = visit(write(tmp_path, entries, AT_ONE, video=False)[1])
+    expect(page.locator("#conclusion h2")).to_contain_text("Too few labelled episodes")
+
+
 def test_it_opens_with_a_conclusion_and_counts_and_puts_the_worst_mode_first(visit, tmp_path):
     random = np.random.default_rng(0)
     entries = [entry(index, random.uniform(0, 0.9, 3), SUCCESS) for index in range(30)]
@@ -301,7 +310,7 @@ def test_the_keys_work_after_a_dropdown_or_a_button(visit, report):
 
 def test_labels_outlast_a_reload_and_are_saved_as_commands_read_them(visit, tmp_path):
     entries = [
-        entry(0, [3] * 9, Label(False, None, "=1+1", 'a "b", c')),
+        entry(0, [0.5] * 9, Label(False, None, "=1+1", 'a "b", c')),
         *(entry(at, [3 - at] * 9) for at in (1, 2, 3)),
     ]
     page = visit(write(tmp_path, entries, AT_ONE, dataset="to label")[1], "#episode-0-frame-12")

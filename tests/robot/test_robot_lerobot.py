@@ -4,6 +4,7 @@ FDJAX_TEST_LEROBOT names LeRobot's virtual environment. FDJAX_TEST_RUN may name 
 demonstrations, to save training one.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -242,6 +243,11 @@ def test_lerobot_score_saves_the_scores_and_the_progress(tmp_path, sim_run, envi
     progress = np.array(saved["progress"])[np.equal(saved["episode_index"], 2)]
     assert set(saved["episode_index"]) == {0, 2} and np.isfinite(saved["score"]).all()
     assert progress[-1] > progress[0] + 0.3
+    script = [environment / "bin/python", "-I", Path(__file__).with_name("predict_with_lerobot.py")]
+    printed = subprocess.run(
+        [*script, bundle, data, "2"], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+    np.testing.assert_allclose(json.loads(printed)[-len(progress) :], progress, atol=1e-3)
 
 
 RETRY = "--strategy.on_alarm=retry"

@@ -113,6 +113,22 @@ def test_an_alarm_leads_back_to_open_jaws_and_to_a_fresh_policy(bundle):
     assert rig.guard.driver == "policy" and rig.monitor.verdict.score is not None
 
 
+def test_a_retry_can_undo_the_whole_episode(bundle):
+    rig = Picking(bundle, retry_seconds=np.inf)
+    start = rig.pose["pan"]
+    rig.pick()
+    rig.alarm()
+    assert rig.go_back()[-2, 0] == pytest.approx(start, abs=1)
+
+
+def test_commands_outside_an_episode_are_said_to_be_unwatched(bundle, caplog):
+    rig = Picking(bundle)
+    rig.pick(5)
+    rig.guard.end_episode()
+    rig.pick(5)
+    assert caplog.text.count("NOT watching") == 1
+
+
 def test_after_its_tries_it_holds_and_the_next_episode_has_new_ones(bundle):
     rig = Picking(bundle, tries=2)
     for _ in range(3):

@@ -46,6 +46,7 @@ class Guard:
         resume_speed: float = 30.0,
         reset_policy: Callable[[], object] | None = None,
         tries: int = 3,
+        retry_seconds: float | None = None,
         retry_speed: float | None = None,
         tolerance: float | None = None,
         clock: Callable[[], float] = perf_counter,
@@ -63,6 +64,7 @@ class Guard:
             resume_speed: The fastest that a joint closes in on the target after a release, in units a second.
             reset_policy: Clears the policy's queue and state. `see` calls it before the policy drives again.
             tries: The retries in an episode, after which an alarm holds.
+            retry_seconds: How much motion a retry undoes; inf for all. Default: to the last normal point.
             retry_speed: The fastest that a joint goes back, in units a second. Default: from the training.
             tolerance: How far a joint may lag on the way back. Default: its way in 0.15 s at that speed.
             clock: Seconds. A simulator gives its own.
@@ -70,6 +72,7 @@ class Guard:
         speed = _usual_speed(monitor) if retry_speed is None else retry_speed
         _check(monitor, arm, on_alarm, callback)
         _check_positive(resume_speed=resume_speed, tries=tries, retry_speed=speed, tolerance=tolerance)
+        _check_positive(retry_seconds=retry_seconds)
         if on_alarm == "retry" and (reset_policy is None or speed is None):
             lacking = "reset_policy, which clears the policy's queued actions" if speed else "retry_speed"
             raise UserError(f"on_alarm=retry needs {lacking}.")
@@ -90,7 +93,7 @@ class Guard:
         self._motion, self._on_alarm, self._clock = Motion(arm, resume_speed, clock), on_alarm, clock
         self._auto_start = self._armed = auto_start
         self._feed_sent, self._reset_policy, self._tries = feed_sent, reset_policy, tries
-        self._retry_speed, self._tolerance = speed, tolerance
+        self._retry_seconds, self._retry_speed, self._tolerance = retry_seconds, speed, tolerance
         self._lock = threading.RLock()
         self._path = Path()
         self._way: WayBack | None = None
@@ -154,7 +157,7 @@ class Guard:
             assert self._retry_speed is not None
             here, tolerance = self._here(), self._tolerance or _TOLERANCE_SECONDS * self._retry_speed
             self._way = WayBack(
-                [here, *self._path.way_back(seconds)],
+                [here, *self._path.way_back(self._retry_seconds if seconds is None else seconds)],
                 self._motion.seen,
                 self._retry_speed,
                 tolerance,

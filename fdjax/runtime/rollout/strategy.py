@@ -34,6 +34,8 @@ class GuardedStrategyConfig(GuardOptions, RolloutStrategyConfig):
 
     # The retries in an episode, after which an alarm holds.
     tries: int = 3
+    # How much motion a retry undoes; inf for all. Default: to the last normal point.
+    retry_seconds: float | None = None
     # The fastest that a joint goes back, in its units a second. Default: from the demonstrations.
     retry_speed: float | None = None
     # How far a joint may lag on the way back before that is a collision.
@@ -137,6 +139,7 @@ class GuardedStrategy(RolloutStrategy):
             auto_start=False,
             reset_policy=self._pause_policy,
             tries=config.tries,
+            retry_seconds=config.retry_seconds,
             retry_speed=config.retry_speed,
             tolerance=config.tolerance,
         )
