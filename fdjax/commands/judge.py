@@ -75,7 +75,7 @@ def judge(
 ) -> Judgement:
     """Say which episodes succeeded. It needs no calibration and no label, and reads none of the dataset's.
 
-    Any `labels` improve it. Those of its random `sample` also make the rate's interval valid.
+    It learns from any `labels`. Those of its random `sample` also make the rate's interval valid.
     """
     if sample < _FEWEST_SAMPLED:
         raise UserError(f"--sample is {sample}. Give at least {_FEWEST_SAMPLED} episodes.")
