@@ -51,7 +51,15 @@ def test_the_manifest_covers_every_file_and_none_is_a_pickle(exported):
     manifest = Bundle.open(exported).manifest
     files = {path.as_posix() for path, content in contents(exported).items() if content is not False}
     assert files == {*manifest.files, "manifest.json"}
-    assert {Path(name).suffix for name in files} == {".json", ".safetensors", ".py", ".toml"}
+    assert {Path(name).suffix for name in files} == {
+        ".json",
+        ".safetensors",
+        ".py",
+        ".toml",
+        ".html",
+        ".css",
+        ".js",
+    }
     assert (manifest.cameras, manifest.rate, manifest.robot.state_names) == (
         ("wrist",),
         10,

@@ -71,7 +71,7 @@ def test_a_narrow_copy_of_each_preset_exports_and_watches(tmp_path, preset):
         state = 1 + 0.1 * random.standard_normal(len(JOINTS))
         verdict = monitor.observe(dict.fromkeys(monitor.manifest.cameras, frame), state, time=tick / 10)
         monitor.act(state)
-    assert np.isfinite(verdict.score) and not verdict.alarm
+    assert np.isfinite(verdict.score) and not verdict.fault
 
 
 @pytest.mark.parametrize("solver", ["euler", "midpoint", "heun", "kutta38"])

@@ -79,7 +79,7 @@ def test_false_alarms_stay_near_alpha_through_a_change_and_the_change_is_told(cu
 
 
 def test_scores_that_fall_are_followed_too():
-    met, _ = guarded(np.random.default_rng(0).lognormal(0, 0.1, 105) * np.repeat([1, 0.5], [60, 45]), False)
+    met, _ = guarded(np.random.default_rng(0).lognormal(0, 0.1, 130) * np.repeat([1, 0.5], [60, 70]), False)
     assert met[-1].drifted_at and met[-1].threshold.height < 0.7 and not met[-1].provisional
 
 

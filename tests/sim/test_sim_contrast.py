@@ -15,8 +15,7 @@ from fdjax.data.labels import read_labels
 from fdjax.errors import UserError
 from fdjax.sim import Label, contrast_sets, recording
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "contrast.md").read_text(encoding="utf-8")
-EXAMPLE = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
+EXAMPLE = (Path(__file__).parents[2] / "examples" / "reach.py").read_text(encoding="utf-8")
 
 
 @pytest.fixture
