@@ -54,7 +54,8 @@ def test_armnetbench_from_the_hub_with_run_and_cache_in_a_bucket(
     assert "&lt;b&gt;pi0" in page and "<b>pi0" not in page
 
     embedded = [name for name in bucket.uploads if name.endswith(".npy") and "/latents/" in name]
-    assert len(embedded) == len(takes)
+    # The calibration adds four faults in each of its five successes, and their first views undone.
+    assert len(embedded) == len(set(embedded)) == len(takes) + 4 * 5 + 1
     assert not [name for name in hub.downloads if "front" in name]
     assert main(["evaluate", run, dataset, "--out", "gs://lab/report"]) == 2
 
