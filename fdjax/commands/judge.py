@@ -88,13 +88,15 @@ def judge(
     order = sorted(found, key=lambda index: digest("sample", index))
     sampled = {index: known[index] for index in takewhile(known.__contains__, order)}
     others = {index: success for index, success in known.items() if index not in sampled}
-    best, apart = Judge(signs, known), Judge(signs, others)
     named = list(zip(chosen, policies(chosen), strict=True))
-    outcomes = [
-        _outcome(episode, policy, found[episode.meta.index], best, known) for episode, policy in named
-    ]
+
+    def taught_by(truths: dict[int, bool]) -> list[Outcome]:
+        model = Judge(signs, truths)
+        return [_outcome(each, policy, found[each.meta.index], model, truths) for each, policy in named]
+
+    outcomes = taught_by(known)
     # The judge that the sample corrects must not have learnt from that sample.
-    blind = [_outcome(episode, policy, found[episode.meta.index], apart, others) for episode, policy in named]
+    blind = taught_by(others) if sampled else outcomes
 
     def rate(places: Sequence[int]) -> dict:
         truths = [sampled.get(outcomes[place].episode_index) for place in places]

@@ -35,7 +35,8 @@ class Oddity:
 def oddities(
     scorer: BatchScorer, episodes: Sequence[Episode], ruled_out: Mapping[int, str]
 ) -> Iterator[Oddity]:
-    run, readout, poses = scorer.run, scorer.readout, OutOfFold(check_pose_model(scorer).run)
+    check_pose_model(scorer.run)
+    run, readout, poses = scorer.run, scorer.readout, OutOfFold(scorer.run)
     places = {item.fingerprint: place for place, item in enumerate(run.record.trained)}
     channels = [channel for channel in readout.channels if channel.scaled_on == "training"]
     nothing = np.zeros((0, len(run.views), run.record.window.rows, run.record.window.columns))

@@ -12,6 +12,7 @@ from fdjax.data.episodes import Episode
 from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.curves import Unscored
 from fdjax.progress_bar import track
+from fdjax.runs.folder import CameraModel
 from fdjax.runs.held_out import read_held_out
 from fdjax.runtime.score.channels.novelty import UnfamiliarView
 from fdjax.runtime.score.channels.pose import PoseOffset, PoseSurprise
@@ -50,17 +51,17 @@ _REASONS = (
 )
 
 
-def check_pose_model(scorer: BatchScorer) -> BatchScorer:
+def check_pose_model(run: CameraModel) -> None:
     needed = (PoseOffset, PoseSurprise, UnfamiliarView)
-    if missing := [kind.name for kind in needed if kind not in scorer.run.channels]:
+    if missing := [kind.name for kind in needed if kind not in run.channels]:
         raise UserError(
-            f"{scorer.run} lacks the channels {', '.join(missing)}. Train a run with the default channels."
+            f"{run} lacks the channels {', '.join(missing)}. Train a run with the default channels."
         )
-    return scorer
 
 
 def signs_of(scorer: BatchScorer, episodes: Sequence[Episode]) -> dict[int, Signs | Unscored]:
-    lengths = [len(each.states) for each in read_held_out(check_pose_model(scorer).run)]
+    check_pose_model(scorer.run)
+    lengths = [len(each.states) for each in read_held_out(scorer.run)]
     stretch, found = int(_LAST_STRETCH * np.median(lengths)), dict[int, Signs | Unscored]()
     for episode, scores in zip(track(episodes, "Judging"), scorer(episodes), strict=True):
         index = episode.meta.index

@@ -7,7 +7,6 @@ import numpy as np
 
 
 class Duel(NamedTuple):
-    pairs: int
     evidence: float
     """The most that the e-value has been. With equal rates, it reaches x with a chance of 1/x at most."""
     decided_after: int | None
@@ -24,6 +23,6 @@ def duel(first: Sequence[bool], second: Sequence[bool], alpha: float) -> Duel:
     bets = np.log(np.where(won, rates / common, (1 - rates) / (1 - common))).sum(axis=0).cumsum()
     evidence, crossed = float(np.exp(min(bets.max(initial=0), 700))), np.flatnonzero(bets >= -np.log(alpha))
     if not len(crossed):
-        return Duel(count, evidence, None, None)
+        return Duel(evidence, None, None)
     after = int(crossed[0]) + 1
-    return Duel(count, evidence, after, bool(won[0, :after].sum() > won[1, :after].sum()))
+    return Duel(evidence, after, bool(won[0, :after].sum() > won[1, :after].sum()))
