@@ -19,7 +19,7 @@ from PIL import Image
 
 import fdjax
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.labels import own_label
 from fdjax.data.writing.lerobot import write_dataset
 from fdjax.sim import Suite

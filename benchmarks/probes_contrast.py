@@ -30,7 +30,7 @@ from probe_trials import (
 
 from fdjax.config.data import DataSettings
 from fdjax.config.detector import PROBES
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.rollouts import is_perturbed
 from fdjax.evaluation.alpha_sweep import ALPHAS, alpha_swept_area
 from fdjax.evaluation.metrics import Case

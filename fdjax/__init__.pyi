@@ -14,7 +14,7 @@ from .commands.separability import separability as separability
 from .commands.train import train as train
 from .commands.validate import validate as validate
 from .config.data import DataSettings as DataSettings
-from .data.episodes import Dataset as Dataset
+from .data.dataset import Dataset as Dataset
 from .data.formats.protocol import DatasetInfo as DatasetInfo
 from .data.formats.protocol import EpisodeMeta as EpisodeMeta
 from .data.formats.protocol import Feature as Feature

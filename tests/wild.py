@@ -12,7 +12,7 @@ import toy
 from PIL import Image
 
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 
 FPS, LENGTH = 10, 8
 DATA = "data/chunk-000/file-000.parquet"

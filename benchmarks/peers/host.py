@@ -10,7 +10,8 @@ import numpy as np
 
 from fdjax.bench.made_up import FPS, random_dataset
 from fdjax.bench.timing import race
-from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.dataset import Dataset
+from fdjax.data.episodes import Episode
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.runs.decoding import CameraFrames, Decoder, Order, Wanted
 from fdjax.scoring.evidence import Embedded

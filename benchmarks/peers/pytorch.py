@@ -15,7 +15,7 @@ import torch
 from fdjax.bench.timing import Timing, race
 from fdjax.bench.workloads import Rig
 from fdjax.cluster.devices import default_precision
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.encoders.dinov2 import TrunkShape
 from fdjax.runtime.score.conformal import Threshold

@@ -9,7 +9,8 @@ from pathlib import Path
 from fdjax.bench.made_up import FPS, random_dataset
 from fdjax.bench.timing import race
 from fdjax.config.settings import Settings
-from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.dataset import Dataset
+from fdjax.data.episodes import Episode
 from fdjax.data.windows.trajectories import tick_rows
 from fdjax.storage.threads import cores, mapped
 from peers.lines import Line, Setup, versus

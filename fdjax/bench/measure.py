@@ -24,7 +24,7 @@ from fdjax.cluster.devices import auto_precision, default_batch, local_mesh
 from fdjax.config.compute import Precision
 from fdjax.config.loading import Overrides, load_settings, override
 from fdjax.config.settings import Settings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.errors import UserError
 from fdjax.runs.folder import CameraModel
 from fdjax.runs.record import package_versions

@@ -10,8 +10,9 @@ from scipy.special import betaincinv
 from fdjax.commands.coverage import Coverage, coverage_of, culprits
 from fdjax.commands.soundness import check_sound
 from fdjax.config.loading import Overrides
+from fdjax.data.dataset import DatasetLike
 from fdjax.data.demonstrations import without_demonstrations
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.episodes import Episode
 from fdjax.data.interventions import intervention
 from fdjax.data.labels import LabelsLike, labelled, own_label, read_labels
 from fdjax.data.rollouts import is_perturbed

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from fdjax.commands.judge import Outcome, judge
 from fdjax.config.loading import Overrides
-from fdjax.data.episodes import DatasetLike, source_of
+from fdjax.data.dataset import DatasetLike, source_of
 from fdjax.data.labels import BY_MODEL, LabelsLike
 from fdjax.errors import UserError
 from fdjax.evaluation.curves import Unscored

@@ -6,7 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from fdjax.config.loading import Overrides
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.dataset import DatasetLike
+from fdjax.data.episodes import Episode
 from fdjax.data.labels import LabelsLike, failure, own_label, read_labels
 from fdjax.data.selection import Episodes
 from fdjax.errors import UserError

@@ -8,7 +8,7 @@ from fdjax.commands.evaluate import Evaluation, evaluate
 from fdjax.commands.train import train
 from fdjax.config.data import DataSettings
 from fdjax.config.loading import Overrides
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.labels import own_label
 from fdjax.runtime.score.conformal import episodes_needed
 

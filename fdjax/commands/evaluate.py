@@ -9,8 +9,9 @@ from typing import IO
 import numpy as np
 
 from fdjax.config.loading import Overrides
+from fdjax.data.dataset import DatasetLike
 from fdjax.data.demonstrations import policies, without_demonstrations
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.episodes import Episode
 from fdjax.data.formats.video import Image
 from fdjax.data.labels import LabelsLike, all_labels, read_labels
 from fdjax.data.selection import Episodes

@@ -9,7 +9,8 @@ from pathlib import Path
 from fdjax.commands.calibrate import fit_calibration
 from fdjax.commands.coverage import Coverage
 from fdjax.config.loading import Overrides, override
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.dataset import DatasetLike
+from fdjax.data.episodes import Episode
 from fdjax.errors import EpisodeError, UserError
 from fdjax.export.folder import check_replaceable
 from fdjax.export.parts import camera_parts, check_torch_models

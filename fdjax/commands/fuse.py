@@ -7,8 +7,8 @@ from pathlib import Path
 
 from fdjax.commands.calibrate import successes, unseen
 from fdjax.config.loading import Overrides
+from fdjax.data.dataset import DatasetLike
 from fdjax.data.demonstrations import without_demonstrations
-from fdjax.data.episodes import DatasetLike
 from fdjax.data.labels import LabelsLike
 from fdjax.data.selection import Episodes
 from fdjax.errors import UserError

@@ -9,7 +9,8 @@ from pathlib import Path
 from fdjax.config.loading import Overrides, load_settings
 from fdjax.config.settings import Settings
 from fdjax.data.collection import check_views, objection
-from fdjax.data.episodes import Dataset, DatasetLike, Episode, source_of
+from fdjax.data.dataset import Dataset, DatasetLike, source_of
+from fdjax.data.episodes import Episode
 from fdjax.data.formats.curation import WRIST, read_judgments
 from fdjax.data.formats.lerobot_reader import UNREADABLE_LIST, LeRobotReader
 from fdjax.data.inspection.contact_sheet import check_sheet_path, write_contact_sheet

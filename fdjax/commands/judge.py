@@ -6,8 +6,9 @@ from itertools import takewhile
 from typing import Literal
 
 from fdjax.config.loading import Overrides
+from fdjax.data.dataset import DatasetLike
 from fdjax.data.demonstrations import policies, without_demonstrations
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.episodes import Episode
 from fdjax.data.interventions import was_taken_over
 from fdjax.data.labels import BY_MODEL, LabelsLike, read_labels
 from fdjax.data.selection import Episodes

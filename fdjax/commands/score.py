@@ -13,7 +13,8 @@ from fdjax.cluster import hosts
 from fdjax.cluster.job import job
 from fdjax.config.loading import Overrides
 from fdjax.config.training import Launch
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.dataset import DatasetLike
+from fdjax.data.episodes import Episode
 from fdjax.data.selection import Episodes
 from fdjax.data.writing.lerobot_scores import FrameValues, LeRobotScores
 from fdjax.errors import UserError

@@ -2,8 +2,8 @@
 
 from fdjax.config.loading import Overrides, override
 from fdjax.config.settings import Settings
+from fdjax.data.dataset import Dataset, DatasetLike
 from fdjax.data.demonstrations import without_demonstrations
-from fdjax.data.episodes import Dataset, DatasetLike
 from fdjax.data.labels import LabelsLike
 from fdjax.data.selection import Episodes
 from fdjax.errors import UserError

@@ -12,7 +12,7 @@ from fdjax.config.detector import PROBES
 from fdjax.config.loading import Overrides, flatten, load_settings, override
 from fdjax.config.settings import Settings
 from fdjax.config.training import Launch
-from fdjax.data.episodes import DatasetLike
+from fdjax.data.dataset import DatasetLike
 from fdjax.data.labels import LabelsLike
 from fdjax.data.robot import describe_actions
 from fdjax.data.selection import Episodes

@@ -9,7 +9,8 @@ from jaxtyping import Float
 
 from fdjax.cluster import preemption
 from fdjax.config.loading import Overrides
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.dataset import DatasetLike
+from fdjax.data.episodes import Episode
 from fdjax.data.labels import own_label
 from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError, UserError

@@ -9,8 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from fdjax.config.data import DataSettings
+from fdjax.data.dataset import Dataset, DatasetLike
 from fdjax.data.demonstrations import check_demonstrations, is_demonstration
-from fdjax.data.episodes import Dataset, DatasetLike, Episode
+from fdjax.data.episodes import Episode
 from fdjax.data.formats.curation import WRIST, Judgments, read_judgments
 from fdjax.data.members import Member, find_members
 from fdjax.data.selection import Episodes, list_cameras, select_episodes

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.dataset import Dataset
+from fdjax.data.episodes import Episode
 from fdjax.data.interventions import was_taken_over
 from fdjax.data.spreadsheets import as_typed, cell_text, integer, is_blank, outcome, read_sheet
 from fdjax.errors import EpisodeError, UserError

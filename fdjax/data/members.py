@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset, DatasetLike, own_settings, source_of
+from fdjax.data.dataset import Dataset, DatasetLike, own_settings, source_of
 from fdjax.data.formats.choice import is_dataset
 from fdjax.storage.sources import Source
 

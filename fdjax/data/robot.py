@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset, Episode, Rows
+from fdjax.data.dataset import Dataset
+from fdjax.data.episodes import Episode, Rows
 from fdjax.errors import EpisodeError, UserError
 from fdjax.runtime.score.actions import frames_at_rate
 from fdjax.runtime.score.joint_map import unwrapped

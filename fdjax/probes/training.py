@@ -13,8 +13,9 @@ from fdjax.cluster import hosts
 from fdjax.cluster.devices import data_mesh
 from fdjax.config.loading import override
 from fdjax.config.settings import Settings
+from fdjax.data.dataset import Dataset, DatasetLike
 from fdjax.data.demonstrations import without_demonstrations
-from fdjax.data.episodes import Dataset, DatasetLike, Episode
+from fdjax.data.episodes import Episode
 from fdjax.data.labels import LabelsLike
 from fdjax.data.rollouts import is_perturbed, vectors_digest
 from fdjax.data.selection import Episodes

@@ -7,7 +7,8 @@ import numpy as np
 
 from fdjax.config.loading import Overrides, override
 from fdjax.config.settings import Settings
-from fdjax.data.episodes import Dataset, DatasetLike, Episode
+from fdjax.data.dataset import Dataset, DatasetLike
+from fdjax.data.episodes import Episode
 from fdjax.data.labels import LabelsLike
 from fdjax.data.selection import Episodes
 from fdjax.data.writing.stills import encode_jpeg

@@ -13,7 +13,7 @@ from jaxtyping import Shaped
 from fdjax.config.loading import Overrides, override
 from fdjax.config.progress import StageSource
 from fdjax.config.settings import Settings
-from fdjax.data.episodes import Dataset, DatasetLike
+from fdjax.data.dataset import Dataset, DatasetLike
 from fdjax.data.labels import LabelsLike
 from fdjax.data.selection import Episodes
 from fdjax.data.windows.trajectories import tick_rows

@@ -9,7 +9,8 @@ from pathlib import Path
 from fdjax.cluster.devices import data_mesh
 from fdjax.config.loading import Overrides, override
 from fdjax.config.settings import Settings
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.dataset import DatasetLike
+from fdjax.data.episodes import Episode
 from fdjax.data.labels import LabelsLike
 from fdjax.data.selection import Episodes
 from fdjax.data.splits import split_by_family

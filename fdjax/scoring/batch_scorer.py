@@ -8,7 +8,8 @@ import numpy as np
 from jax.sharding import Mesh
 from threadpoolctl import threadpool_limits
 
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.dataset import DatasetLike
+from fdjax.data.episodes import Episode
 from fdjax.data.selection import Episodes
 from fdjax.data.windows.trajectories import read_motion, tick_rows
 from fdjax.errors import EpisodeError

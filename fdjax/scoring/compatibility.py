@@ -6,7 +6,8 @@ from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from fdjax.config.data import TYPICAL
-from fdjax.data.episodes import Dataset, DatasetLike, Episode
+from fdjax.data.dataset import Dataset, DatasetLike
+from fdjax.data.episodes import Episode
 from fdjax.data.rigs import nearest_rig
 from fdjax.data.robot import check_robot, describe_robot
 from fdjax.data.selection import Episodes

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.dataset import DatasetLike
+from fdjax.data.episodes import Episode
 from fdjax.data.rollouts import rows_at_rate
 from fdjax.data.selection import Episodes
 from fdjax.detectors.protocol import Detector

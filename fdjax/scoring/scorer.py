@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from fdjax.data.episodes import DatasetLike, Episode
+from fdjax.data.dataset import DatasetLike
+from fdjax.data.episodes import Episode
 from fdjax.data.marks import shares_rows
 from fdjax.data.rollouts import rows_at_rate, vectors_digest
 from fdjax.data.selection import Episodes

@@ -7,7 +7,7 @@ from fdjax.config.detector import PROBES
 from fdjax.config.loading import override
 from fdjax.config.settings import Settings
 from fdjax.data.collection import gather
-from fdjax.data.episodes import DatasetLike
+from fdjax.data.dataset import DatasetLike
 from fdjax.data.selection import Episodes
 from fdjax.detectors.choice import detector_class, with_options
 from fdjax.detectors.protocol import WindowShape

@@ -9,7 +9,7 @@ from fdjax.bench.measure import bench_settings
 from fdjax.bench.untrained import offline_trunk, untrained_run
 from fdjax.bench.workloads import Rig
 from fdjax.cluster.devices import local_mesh
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.errors import EpisodeError
 from fdjax.runs.decoding import CameraFrames, Order, Wanted
 from fdjax.runs.latent_ring import LatentRing

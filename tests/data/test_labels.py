@@ -6,7 +6,7 @@ import wild
 
 from fdjax.config.data import DataSettings
 from fdjax.config.loading import load_settings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.labels import Label, own_label, read_labels
 from fdjax.errors import UserError
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.formats.video import VideoSpan
 from fdjax.data.formats.video_index import Stretch
 from fdjax.data.robot import describe_robot

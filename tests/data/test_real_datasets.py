@@ -3,7 +3,7 @@ import pytest
 
 from fdjax.config.data import DataSettings
 from fdjax.config.settings import ModelSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.robot import check_robot, describe_robot
 from fdjax.data.windows.trajectories import read_motion, tick_rows
 from fdjax.errors import EpisodeError, UserError

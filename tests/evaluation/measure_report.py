@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 from test_evaluation_page import FLAGS
 
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.labels import Label
 from fdjax.evaluation import media, report
 from fdjax.evaluation.assessment import assess

@@ -15,7 +15,7 @@ from made_up import LEAD, curve, number_in, numbered
 from fdjax.cli.main import main
 from fdjax.commands import evaluate as module
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.labels import Label
 from fdjax.data.writing.lerobot import write_dataset
 from fdjax.evaluation.curves import Unscored

@@ -12,7 +12,7 @@ from marionette_driver.keys import Keys
 from playwright.sync_api import expect
 
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.labels import Label, read_labels
 from fdjax.evaluation import report as report_module
 from fdjax.evaluation.curves import Unscored

@@ -9,7 +9,7 @@ import toy
 import fdjax
 from fdjax.cli.main import main
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.runs.members import read_fusion
 from fdjax.runtime import Monitor
 from fdjax.runtime.score.ensemble import WORLD_MODEL, Ensemble

@@ -10,7 +10,7 @@ import toy
 
 from fdjax.cli.main import main
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.export.distributions import export_runtime
 from fdjax.runtime import MonitorError, Recorder, save_features
 

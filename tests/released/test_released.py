@@ -11,7 +11,7 @@ import pytest
 import fdjax
 from fdjax.config.data import DataSettings
 from fdjax.config.loading import flatten
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.runtime import Monitor
 
 

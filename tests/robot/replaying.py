@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 import fdjax
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 
 SCRIPT = Path(__file__).with_name("replay_episodes.py")
 

@@ -10,7 +10,7 @@ import pytest
 
 from fdjax.cli.main import main
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.labels import read_labels
 from fdjax.errors import UserError
 from fdjax.sim import Label, contrast_sets, recording

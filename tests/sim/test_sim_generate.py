@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.labels import read_labels
 from fdjax.errors import UserError
 from fdjax.sim import generate

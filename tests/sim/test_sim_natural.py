@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.errors import UserError
 from fdjax.sim import Decision, generate, natural
 from fdjax.sim.environment import Simulation

@@ -5,7 +5,7 @@ import pytest
 
 from fdjax.cli.main import main
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.errors import UserError
 from fdjax.nn.weights import initialised, tensors_of
 from fdjax.runs.tensor_files import write_tensors

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.labels import Label
 from fdjax.data.writing import video_files
 from fdjax.data.writing.lerobot import write_dataset

@@ -9,8 +9,8 @@ from layouts import KEEP, camera
 from fdjax.config.data import DataSettings
 from fdjax.config.loading import load_settings
 from fdjax.data.collection import gather
+from fdjax.data.dataset import Dataset
 from fdjax.data.demonstrations import policies, without_demonstrations
-from fdjax.data.episodes import Dataset
 from fdjax.data.formats.curation import read_judgments, wrist_cameras
 from fdjax.errors import UserError
 from fdjax.storage.files import StorageError

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 from layouts import camera
 
 from fdjax.config.data import DataSettings
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.errors import EpisodeError, UserError
 from fdjax.storage.bucket import in_parallel
 from fdjax.storage.sources import open_source

@@ -9,7 +9,7 @@ from statistics import median
 import numpy as np
 from jaxtyping import Float
 
-from fdjax.data.episodes import Dataset
+from fdjax.data.dataset import Dataset
 from fdjax.data.inspection.camera_survey import MOVING_SHARE
 from fdjax.data.inspection.examination import Findings, Problem
 from fdjax.data.labels import label_column

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from jaxtyping import Int, Shaped
 
-from fdjax.data.episodes import Dataset, Episode
+from fdjax.data.dataset import Dataset
+from fdjax.data.episodes import Episode
 from fdjax.data.formats.lerobot_reader import LeRobotReader
 from fdjax.errors import UserError
 from fdjax.storage.files import atomic
