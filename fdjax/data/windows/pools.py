@@ -20,6 +20,7 @@ _PATTERNS = 1024
 _FEWEST_STEPS = 32
 # One pool is in use while the next is read and sent.
 _POOLS_IN_MEMORY = 4
+_ALIGNMENT = 64
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -99,7 +100,7 @@ class Pools:
         items, edges, begin = self._layout(number)
         like, width = self._read(items[0]), math.ceil(self._ticks / of) + 2 * self._margin + 1
         offsets = (begin - self._margin + np.array(devices) * self._ticks / of).astype(np.int32)
-        latents = np.zeros((len(devices), width, len(like.latents), *like.latents[0].shape[1:]), np.float32)
+        latents = _aligned_zeros((len(devices), width, len(like.latents), *like.latents[0].shape[1:]))
         commands, origins = (
             np.zeros((math.ceil(self._ticks) + 2 * self._margin + 1, *part.shape[1:]), np.float32)
             for part in (like.commands, like.origins)
@@ -121,6 +122,12 @@ class Pools:
         low, high = np.searchsorted(edges, [begin, begin + self._ticks], side="right")
         origin = math.floor(begin) - self._margin
         return order[low - 1 : high].tolist(), edges[low - 1 : high + 1] - origin, begin - origin
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> Float[np.ndarray, "*shape"]:
+    """A CPU device uses an aligned array where it lies, and copies any other."""
+    spare = np.zeros(math.prod(shape) + _ALIGNMENT, np.float32)
+    return spare[-spare.ctypes.data % _ALIGNMENT // spare.itemsize :][: math.prod(shape)].reshape(shape)
 
 
 def _copy(source: np.ndarray, target: np.ndarray, at: int) -> None:
