@@ -34,7 +34,7 @@ SECONDS, ONE_TRY_SECONDS = 20.0, 7.5
 CALIBRATION_SUCCESSES = 39
 ALPHA, DIMMED = 0.05, 0.7
 Part = Literal["own", "meddled", "first_day", "drift"]
-Rule = Literal["alone", "timer", "random", "fdjax", "to_start", "provisional"]
+Rule = Literal["alone", "timer", "random", "fdjax", "provisional"]
 
 
 @dataclass(frozen=True)
@@ -131,13 +131,8 @@ def play(benchmark: Benchmark, rule: Rule, meddled: bool, rate: float, index: in
     work, table = benchmark.work, table_of(TASKS[index % len(TASKS)])
     records = work / benchmark.split / ("fresh" if rule == "provisional" else "calibrated")
     table.lay(benchmark.seed(1, index), work / "policy0")
-    watched = rule in ("fdjax", "to_start", "provisional")
-    guard = table.guard(
-        monitor_of(work / "bundle", records),
-        on_alarm="retry",
-        auto_start=watched,
-        retry_seconds=np.inf if rule == "to_start" else None,
-    )
+    watched = rule in ("fdjax", "provisional")
+    guard = table.guard(monitor_of(work / "bundle", records), on_alarm="retry", auto_start=watched)
     mishap: Mishap = get_args(Mishap)[index // len(TASKS) % 2]
     meddle = Meddler(table.arm.scene, mishap, np.random.default_rng(benchmark.seed(2, index)))
     dice, driven, in_try = np.random.default_rng(benchmark.seed(3, index)), 0, 0

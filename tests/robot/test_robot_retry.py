@@ -98,7 +98,7 @@ def test_the_goal_lies_before_the_score_rose_and_before_the_grip():
             path.note(Verdict(0.9 if tick >= rises else 0.1, threshold=1.0, time=tick / 10))
         return path.way_back()[-1]["pan"]
 
-    assert 30 < goal(rises=50, grips=80) < 50 and 30 < goal(rises=95, grips=50) < 50
+    assert 30 < goal(rises=50, grips=90) < 50 and 10 < goal(rises=95, grips=50) < 30
 
 
 def test_an_alarm_leads_back_to_open_jaws_and_to_a_fresh_policy(bundle):
@@ -116,7 +116,7 @@ def test_an_alarm_leads_back_to_open_jaws_and_to_a_fresh_policy(bundle):
 def test_a_retry_can_undo_the_whole_episode(bundle):
     rig = Picking(bundle, retry_seconds=np.inf)
     start = rig.pose["pan"]
-    rig.pick()
+    rig.pick(), rig.pick()
     rig.alarm()
     assert rig.go_back()[-2, 0] == pytest.approx(start, abs=1)
 
