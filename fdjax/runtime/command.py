@@ -160,7 +160,7 @@ def _mark(bundle: Bundle, given: argparse.Namespace) -> None:
     for item in rollouts:
         if item.flaw and item.success and item.number in outcomes:
             print(f"Rollout {item.number} does not count: {item.flaw}.")
-    print(f"{sum(_counts(item) == 'yes' for item in rollouts)} successes count for calibration.")
+    print(f"{sum(_counts(item) == 'yes' for item in rollouts)} successes count for the threshold.")
     _print_thresholds(bundle, rollouts)
 
 

@@ -15,7 +15,10 @@ from .rollouts import Rollout, read_rollouts
 
 _FOLDER = "calibrations"
 _COUNTED = "whole, log-only rollouts that are marked as successes"
-_ADVICE = "Record and mark more; `fdjax-robot status` says why a rollout does not count."
+_ADVICE = (
+    "Record and mark more; `fdjax-robot status` says why a rollout does not count. Guarded rollouts need no "
+    "such command: the threshold follows their marks."
+)
 
 
 def calibration_file(records: Path, detector: str) -> Path:
