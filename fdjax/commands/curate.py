@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from fdjax.config.loading import Overrides
 from fdjax.data.dataset import DatasetLike
-from fdjax.data.episodes import Episode
-from fdjax.data.labels import LabelsLike, failure, own_label, read_labels
+from fdjax.data.labels import LabelsLike, failures
 from fdjax.data.selection import Episodes
 from fdjax.errors import UserError
 from fdjax.judging.oddness import Oddity, oddities
@@ -48,7 +47,7 @@ def curate(
     scorer = BatchScorer(RunFolder.open(run, overrides, plugins).required_camera_model())
     chosen = scorer.select(dataset, episodes)
     check_ranking_folder(Path(out), chosen[0].dataset.root)
-    ranked = sorted(oddities(scorer, chosen, _failures(chosen, labels)), key=Oddity.order)
+    ranked = sorted(oddities(scorer, chosen, failures(chosen, labels)), key=Oddity.order)
     sound = [item.episode_index for item in ranked if item.oddness is not None]
     kept = set(sound[round(drop * len(sound)) :])
     rows = [
@@ -58,11 +57,3 @@ def curate(
     return Curated(
         *write_ranking(Path(out), pa.Table.from_pylist(rows), kept), tuple(ranked), tuple(sorted(kept))
     )
-
-
-def _failures(episodes: list[Episode], labels: LabelsLike | None) -> dict[int, str]:
-    given = (labels is not None and read_labels(episodes, labels)) or {}
-    reasons = {
-        each.meta.index: failure(each, given.get(each.meta.index) or own_label(each)) for each in episodes
-    }
-    return {index: reason for index, reason in reasons.items() if reason}

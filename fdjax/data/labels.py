@@ -87,6 +87,15 @@ def failure(episode: Episode, label: Label | None) -> str | None:
     return "it is labelled a failure" if label and not label.success else None
 
 
+def failures(episodes: Sequence[Episode], labels: LabelsLike | None) -> dict[int, str]:
+    """By id, why each is no demonstration. Where the `labels` have none, the dataset's own counts."""
+    given = (labels is not None and read_labels(episodes, labels)) or {}
+    reasons = {
+        each.meta.index: failure(each, given.get(each.meta.index) or own_label(each)) for each in episodes
+    }
+    return {index: reason for index, reason in reasons.items() if reason}
+
+
 def _unaided(episode: Episode, label: Label) -> Label:
     """What a person finished is no success of the policy. Its failure began at some time before."""
     return Label(False, mode="intervention") if label.success and was_taken_over(episode) else label

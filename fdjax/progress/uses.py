@@ -11,7 +11,7 @@ import pyarrow as pa
 from fdjax.config.loading import Overrides
 from fdjax.data.dataset import DatasetLike
 from fdjax.data.episodes import Episode
-from fdjax.data.labels import LabelsLike, failure, own_label, read_labels
+from fdjax.data.labels import LabelsLike, failures, read_labels
 from fdjax.data.selection import Episodes
 from fdjax.errors import EpisodeError, UserError
 from fdjax.evaluation.curves import Curve, Unscored
@@ -105,8 +105,7 @@ def rank_by_progress(
     scorer = BatchScorer(opened.required_camera_model())
     selected = scorer.select(dataset, episodes)
     check_ranking_folder(Path(out), selected[0].dataset.root)
-    known = {episode.meta.index: own_label(episode) for episode in selected}
-    known |= {} if labels is None else read_labels(selected, labels) or {}
+    failed = failures(selected, labels)
     judged, unscored = _judge(scorer, selected)
     if not judged:
         raise UserError(
@@ -115,8 +114,8 @@ def rank_by_progress(
     scores = quality([item.summary for item in judged])
     order = np.argsort(-scores, kind="stable")
     judged, scores = tuple(judged[place] for place in order), scores[order]
-    failed = {one.meta.index: why for one in selected if (why := failure(one, known[one.meta.index]))}
-    curves = {curve.episode_index: curve for curve in opened.curves(selected[0].dataset, list(known))}
+    scored = opened.curves(selected[0].dataset, [item.episode_index for item in judged])
+    curves = {curve.episode_index: curve for curve in scored}
     doubts = {item.episode_index: _doubt(item, curves[item.episode_index]) for item in judged} | failed
     ids = sorted((item.episode_index for item in judged), key=lambda index: bool(doubts[index]))
     chosen = {index for index in ids if not doubts[index]}

@@ -1,7 +1,7 @@
 """The second stage of training: the detector, on windows of cached latents."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from fdjax.detectors.protocol import Detector, batch_loss
 from fdjax.nn.weights import initialised, restored
 from fdjax.runs.folder import CameraModel
 from fdjax.runs.tensor_files import read_tensors
+from fdjax.runtime.score.trajectory import Trajectory
 from fdjax.runtime.score.windows import Window
 from fdjax.stages.embedding import Embedding
 from fdjax.stages.selection import Selection
@@ -53,25 +54,21 @@ def fit_detector(embedding: Embedding, selection: Selection, parent: CameraModel
     return detector
 
 
-def _feed(embedding: Embedding, items: Sequence[Demonstration], steps: int, retimed_share: float) -> Pooled:
+def _copies(
+    embedding: Embedding, items: Sequence[Demonstration]
+) -> tuple[list[int], Callable[[int], Trajectory]]:
+    """The length of every copy of each, and what reads one by its place."""
     copies = [(item, copy) for item in items for copy in embedding.run.copies]
-    lengths = [len(item.rows) for item, _ in copies]
-    return window_feed(
-        embedding.run,
-        lengths,
-        lambda at: embedding.trajectory(*copies[at]),
-        steps,
-        retimed_share,
-        data_mesh(),
-    )
+    return [len(item.rows) for item, _ in copies], lambda at: embedding.trajectory(*copies[at])
+
+
+def _feed(embedding: Embedding, items: Sequence[Demonstration], steps: int, retimed_share: float) -> Pooled:
+    return window_feed(embedding.run, *_copies(embedding, items), steps, retimed_share, data_mesh())
 
 
 def _sample(embedding: Embedding, items: Sequence[Demonstration]) -> Window:
-    run, copies = embedding.run, [(item, copy) for item in items for copy in embedding.run.copies]
-    source = EpisodeSource(
-        [len(item.rows) - run.windowing.lead for item, _ in copies],
-        lambda at: embedding.trajectory(*copies[at]),
-    )
+    run, (lengths, read) = embedding.run, _copies(embedding, items)
+    source = EpisodeSource([length - run.windowing.lead for length in lengths], read)
     batches = Batches(
         source,
         lambda trajectory, start, _: run.windowing.cut(trajectory, np.asarray(start)),
