@@ -103,20 +103,19 @@ def deterministic(wanted: bool) -> Iterator[None]:
 
 
 def compiler_options(platform: str, training: bool) -> dict[str, Any]:
-    # With AVX2, XLA's oneDNN kernels beat YNN's. With AVX-512 they do not, and only YNN has bfloat16.
-    avx2 = machine() == "x86_64" and "avx512f" not in _cpu_flags()
-    if platform == "cpu" and training:
+    if platform != "cpu":
+        return {"xla_gpu_deterministic_ops": True} if platform == "gpu" and _deterministic.get() else {}
+    # LLVM's higher levels cost time and memory to compile, and these kernels run no faster for them.
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    if training:
         # With a gradient's many small reductions, XLA's own CPU kernels beat those of its YNN library,
         # and a schedule that frees early keeps the activations in the cache.
-        return {
-            _YNN: "" if avx2 else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-            "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-        }
-    if platform == "cpu" and avx2:
-        return {_YNN: ""}
-    if platform == "gpu" and _deterministic.get():
-        return {"xla_gpu_deterministic_ops": True}
-    return {}
+        options[_YNN] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+    if machine() == "x86_64" and "avx512f" not in _cpu_flags():
+        # With AVX2, XLA's oneDNN kernels beat YNN's. With AVX-512 they do not, and only YNN has bfloat16.
+        options[_YNN] = ""
+    return options
 
 
 def over_devices(
