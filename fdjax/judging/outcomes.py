@@ -41,13 +41,12 @@ _CAPS = Signs(3, 3, 3, 2, 1, 1)
 _BIAS, _WEIGHTS = 5.9, Signs(-1.9, -0.9, -1.2, -1.3, -2.3, -12.0)
 _SPREADS = np.array([2.5, *Signs(0.5, 0.5, 0.5, 0.5, 0.5, 6.0)])
 """How far labels may move the bias and each weight."""
-UNLIKE_THE_END = "The last view does not look like the end of a demonstration."
 _REASONS = (
     "In the last stretch, the arm did not do what the demonstrations did at such views.",
     "In the last stretch, the arm did not do what the demonstrations did at such views.",
     "At the end, the arm's pose does not fit the view.",
     "No demonstration saw the last view from that pose.",
-    UNLIKE_THE_END,
+    "The last view does not look like the end of a demonstration.",
     "The task was never finished.",
 )
 
@@ -75,10 +74,6 @@ def signs_of(scorer: BatchScorer, episodes: Sequence[Episode]) -> dict[int, Sign
     return found
 
 
-def unlike_the_end(pose: PoseEvidence) -> float:
-    return float(1 - pose.ending[-_LAST_TICKS:].mean())
-
-
 def _signs(scores: CameraScores, stretch: int) -> Signs:
     levels, done = scores.reading.levels, scores.reading.done
     assert done is not None and scores.evidence.pose is not None
@@ -89,7 +84,7 @@ def _signs(scores: CameraScores, stretch: int) -> Signs:
         levels[PoseSurprise.name][last_try].max(),
         levels[PoseSurprise.name][last].mean(),
         max(values[last].mean() for name, values in levels.items() if name.endswith(UnfamiliarView.name)),
-        np.clip(unlike_the_end(PoseEvidence.unpacked(scores.evidence.pose)), 0, 1),
+        1 - np.clip(PoseEvidence.unpacked(scores.evidence.pose).ending[last].mean(), 0, 1),
         not done.any(),
     )
     return Signs(*np.minimum(signs, _CAPS).tolist())

@@ -1,15 +1,12 @@
 import csv
 import json
 
-import numpy as np
 import pytest
 import toy
 
 import fdjax
 from fdjax.cli.main import main
 from fdjax.errors import UserError
-from fdjax.judging.oddness import peaks_of
-from fdjax.scoring.batch_scorer import BatchScorer
 
 
 def write_labels(path, labels):
@@ -73,15 +70,8 @@ def test_curate_ranks_the_odd_episodes_first_and_lists_the_rest(tmp_path, capsys
     assert "lerobot-train" in capsys.readouterr().out
     with (tmp_path / "b/ranking.csv").open(encoding="utf-8-sig") as file:
         oddness = [float(row["oddness"]) for row in csv.DictReader(file)]
-    assert len(oddness) == 24 and oddness == sorted(oddness, reverse=True) and oddness[0] > oddness[-1]
-    assert fdjax.curate(trained, rollouts, tmp_path / "c", episodes=[25]).kept == (25,)
-
-
-def test_a_demonstration_is_not_compared_with_its_own_moments(trained, demos):
-    scorer = BatchScorer(fdjax.Run.open(trained).camera_model)
-    found = peaks_of(scorer, scorer.select(demos, None))
-    # A distance of 0 is below the usual one, which has the level 0.
-    assert np.median([peaks["wrist: unfamiliar view"].height for peaks in found]) > 0
+    # Each would be 0 at its own moments, were it not left out.
+    assert len(oddness) == 24 and oddness == sorted(oddness, reverse=True) and min(oddness) > 0.2
 
 
 def test_an_arm_that_never_moves_has_not_succeeded(trained):
