@@ -17,7 +17,7 @@ _LONGEST_STEP = 0.15
 _NORMAL_SHARE = 0.6
 # The score takes this long to answer to a failure.
 _DELAY_SECONDS = 1.0
-# A policy that starts again just above the object has no room to line up with where it now lies.
+# Tries that begin again just above the object succeed less often.
 _APPROACH_SECONDS = 3.0
 _GRIP_SHARE = 0.25
 
