@@ -38,7 +38,9 @@ def firefox(folder):
     program = shutil.which("firefox-esr") or shutil.which("firefox")
     if program is None:
         pytest.skip("Firefox is not on PATH")
-    browser = Marionette(bin=program, headless=True, port=0, workspace=str(folder), prefs=_OFFLINE)
+    browser = Marionette(
+        bin=program, headless=True, port=0, workspace=str(folder), gecko_log=str(folder), prefs=_OFFLINE
+    )
     try:
         browser.start_session()
         browser.set_window_rect(width=1280, height=900)
