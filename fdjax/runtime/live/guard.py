@@ -71,8 +71,13 @@ class Guard:
         """
         speed = _usual_speed(monitor) if retry_speed is None else retry_speed
         _check(monitor, arm, on_alarm, callback)
-        _check_positive(resume_speed=resume_speed, tries=tries, retry_speed=speed, tolerance=tolerance)
-        _check_positive(retry_seconds=retry_seconds)
+        _check_positive(
+            resume_speed=resume_speed,
+            tries=tries,
+            retry_speed=speed,
+            tolerance=tolerance,
+            retry_seconds=retry_seconds,
+        )
         if on_alarm == "retry" and (reset_policy is None or speed is None):
             lacking = "reset_policy, which clears the policy's queued actions" if speed else "retry_speed"
             raise UserError(f"on_alarm=retry needs {lacking}.")
